@@ -1,0 +1,33 @@
+"""Scores, as fractions. One that the examples cannot define is None."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+_BINS = 10
+
+
+def balanced_accuracy(truth: np.ndarray, choices: np.ndarray) -> float:
+    """The mean recall of the classes present in ``truth``. Both are ``[B]`` class numbers."""
+    return float(np.mean([(choices[truth == label] == label).mean() for label in np.unique(truth)]))
+
+
+def auroc(truth: np.ndarray, probabilities: np.ndarray) -> float | None:
+    """The mean one-against-rest AUROC of the classes present; ``probabilities`` is ``[B, C]``."""
+    present = np.unique(truth)
+    if len(present) < 2:
+        return None
+    return float(np.mean([roc_auc_score(truth == c, probabilities[:, c]) for c in present]))
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """Expected calibration error of ``[B]`` top-class probabilities, in 10 equal-width bins."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
+
+
+def mean_of_defined(values: Iterable[float | None]) -> float | None:
+    """The mean of the values that are not None."""
+    defined = [value for value in values if value is not None]
+    return float(np.mean(defined)) if defined else None

@@ -1,0 +1,75 @@
+"""Where and how the arithmetic runs: device, precision and random seeds."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import torch
+
+from histocl.errors import UsageError
+
+_LARGE_BAG = 2**20  # numbers: 1,024 tiles of width 1,024
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A device, and whether matrix products on it run in bfloat16."""
+
+    device: torch.device
+    bfloat16: bool
+    automatic: bool = False
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Runtime":
+        """Resolve the user's wishes; ``auto`` takes CUDA and bfloat16 where they exist."""
+        found = _find_device(device.lower())
+        if precision not in ("auto", "float32", "bfloat16"):
+            raise UsageError(f"Unknown precision '{precision}'. Use auto, float32 or bfloat16.")
+        native = precision == "auto" and _has_bfloat16(found)
+        return cls(found, native or precision == "bfloat16", automatic=precision == "auto")
+
+    def for_bags(self, numbers: float) -> "Runtime":
+        """The runtime for bags of this many numbers.
+
+        A CPU compiles a bfloat16 kernel for each new shape, which only a large bag pays back.
+        """
+        small = self.automatic and self.device.type == "cpu" and numbers < _LARGE_BAG
+        return replace(self, bfloat16=False) if small else self
+
+    def autocast(self) -> torch.autocast:
+        """The context in which a forward pass runs."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+
+def _find_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    present = ["cpu", *(["cuda"] if gpus else []), *gpus]
+    if name not in present:
+        raise UsageError(f"This machine has no device '{name}'. Use auto, {', '.join(present)}.")
+    return torch.device(name)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    # Emulated bfloat16 is slower than float32, so only native support counts.
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    features = torch.cpu.get_capabilities()
+    # Without AMX, Intel's bfloat16 instructions multiply more slowly than its float32 ones.
+    intel = "intel" in str(features.get("cpu_name")).lower()
+    return bool(features.get("amx_bf16") or (features.get("avx512_bf16") and not intel))
+
+
+def derive_seed(*parts: object) -> int:
+    """A 32-bit seed that depends on the parts alone, such as (seed, update, purpose)."""
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:4])
+
+
+@contextmanager
+def seeded(*parts: object) -> Iterator[None]:
+    """Seed torch from the parts inside the block, and give the caller's random state back after."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        torch.manual_seed(derive_seed(*parts))
+        yield

@@ -1,0 +1,81 @@
+"""Every setting that is fixed when a model is created. The defaults are the ``default`` preset."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Count = Annotated[int, Field(gt=0)]
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Record(BaseModel):
+    """An unchanging record that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class NetworkSettings(Record):
+    """The network that the gradient loop trains."""
+
+    projection: Literal["linear", "experts"] = "linear"
+    head: Literal["linear", "words"] = "linear"
+    standardise: bool = True
+    width: Count = 128
+    heads: Count = 4
+    encoder_layers: Count = 1
+    landmarks: Count = 32
+    exact_tiles: Count = 256
+    decoder_layers: Count = 1
+    feedforward: Count = 256
+    dropout: Share = 0.1
+    tile_dropout: Share = 0.3
+    tile_noise: Weight = 0.0
+    slide_noise: Weight = 0.0
+    task_hint: bool = False
+    gamma: Positive = 5.0
+    beta: Weight = 1.0
+    word_mask: bool = True
+    phrases: Literal["task-and-label", "label"] = "task-and-label"
+    decoding: Literal["score", "greedy"] = "score"
+    text_encoder: str | None = None
+
+    @model_validator(mode="after")
+    def _heads_share_the_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} must be a multiple of heads ({self.heads})")
+        return self
+
+
+class TrainingSettings(Record):
+    """The gradient loop."""
+
+    rate: Positive = 1e-3
+    weight_decay: Weight = 0.0
+    batch: Count = 16
+    epochs: Count = 20
+    min_steps: Count = 20
+    patience: Count = 5
+    balanced: bool = True
+    max_tiles: Count = 4096
+    clip: Positive | None = 1.0
+
+
+class MemorySettings(Record):
+    """The examples that a replay method keeps."""
+
+    size: Count = 26
+    selector: Literal["reservoir", "balanced", "clustered"] = "balanced"
+    clusters: Count | None = 2
+    text_tower: str | None = None
+    batch: Count = 16
+
+
+class GradientSettings(Record):
+    """A method of the gradient loop. ``strategy`` holds the options of the method's own loss."""
+
+    network: NetworkSettings = NetworkSettings()
+    training: TrainingSettings = TrainingSettings()
+    memory: MemorySettings = MemorySettings()
+    strategy: dict[str, Any] = Field(default_factory=dict)
