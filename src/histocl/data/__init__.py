@@ -1,0 +1,1 @@
+"""Tables, bags, splits and classes."""

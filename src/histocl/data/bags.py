@@ -1,0 +1,147 @@
+"""Reading feature files: .h5, .pt and .npy."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import torch
+from torch import Tensor
+
+from histocl.data.fingerprint import Fingerprint, Scale
+from histocl.data.names import FEATURE_SUFFIXES, slide_id
+from histocl.errors import HistoclError, listing
+
+FORMAT = 1
+_HDF5 = (".h5", ".hdf5")
+_DATASETS = ("features", "feats")
+
+
+@dataclass(frozen=True)
+class Bag:
+    """A slide's ``[N, D]`` float32 features, and what is known of how they were made."""
+
+    features: Tensor
+    fingerprint: Fingerprint
+    scale: Scale | None = None
+
+
+def read_bag(path: Path) -> Bag:
+    """Read one feature file, and refuse it unless it holds a table of finite numbers."""
+    made: dict[str, str] = {}
+    scale = None
+    try:
+        if path.suffix.lower() in _HDF5:
+            values, made, scale = _read_hdf5(path)
+        elif path.suffix.lower() == ".npy":
+            values = np.load(path, allow_pickle=False)
+        else:
+            values = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise HistoclError(
+            f"{path.name}: the file is damaged or holds a Python object, which is never run."
+            " Save a bare [N, D] tensor."
+        ) from error
+    except HistoclError:
+        raise
+    except Exception as error:  # damaged bytes make these readers raise almost anything
+        cause = str(error).partition("\n")[0].partition(". ")[0] or "it ends too early"
+        raise HistoclError(
+            f"{path.name}: the file cannot be read ({cause}). Extract or copy it again."
+        ) from error
+    features = _as_features(values, path.name)
+    return Bag(features, Fingerprint(width=features.shape[1], **made), scale)
+
+
+def group_by_slide(paths: Iterable[Path]) -> dict[str, list[Path]]:
+    """Slide ids, each with the feature files that bear its name."""
+    groups = defaultdict(list)
+    for path in paths:
+        groups[slide_id(path.name)].append(path)
+    return dict(groups)
+
+
+def pick_file(paths: list[Path]) -> Path:
+    """One slide's file. CLAM writes three, of which the .h5 with features says the most."""
+    if len(paths) > 1:
+        paths = [path for path in paths if not _lacks_features(path)] or paths
+    first, *others = sorted(paths, key=lambda path: FEATURE_SUFFIXES.index(path.suffix.lower()))
+    if others and others[0].suffix.lower() == first.suffix.lower():
+        raise HistoclError(
+            f"{slide_id(first.name)}: several feature files have this name ({listing(paths)})."
+            " Give the folder that holds the right one."
+        )
+    return first
+
+
+def _lacks_features(path: Path) -> bool:
+    if path.suffix.lower() not in _HDF5:
+        return False
+    try:
+        with h5py.File(path) as file:
+            return not any(name in file for name in _DATASETS)
+    except OSError:
+        return False  # reading it will say what is wrong
+
+
+def _read_hdf5(path: Path) -> tuple[np.ndarray, dict[str, str], Scale | None]:
+    with h5py.File(path) as file:
+        if file.attrs.get("histocl_format", FORMAT) > FORMAT:
+            raise HistoclError(f"{path.name}: a newer histocl wrote this file. Upgrade histocl.")
+        data = next((file[name] for name in _DATASETS if name in file), None)
+        if data is None:
+            raise HistoclError(
+                f"{path.name}: the file has no dataset 'features', only: {listing(file) or 'none'}."
+                " Extract the slide's features first."
+            )
+        found = {**file.attrs, **data.attrs, **(file["coords"].attrs if "coords" in file else {})}
+        found.setdefault("encoder", found.get("extractor"))
+        fields = ("encoder", "revision", "pooling", "transform")
+        made = {key: _text(found[key]) for key in fields if found.get(key) is not None}
+        values = data[()]
+        if "augmented" in file:  # STAMP's oldest layout also stores altered copies of the tiles
+            values = values[~file["augmented"][()].astype(bool)]
+        return values, made, _scale(found)
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _scale(found: dict[str, Any]) -> Scale | None:
+    if "mpp" in found and "patch_size" in found:
+        return Scale(mpp=float(found["mpp"]), tile=int(found["patch_size"]))
+    if "target_magnification" in found and "patch_size" in found:  # nominal: for comparing only
+        return Scale(mpp=10 / float(found["target_magnification"]), tile=int(found["patch_size"]))
+    return None
+
+
+def _as_features(values: object, name: str) -> Tensor:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+        with np.errstate(over="ignore"):
+            values = torch.from_numpy(np.asarray(values, np.float32, order="C"))
+    if not isinstance(values, Tensor):
+        raise HistoclError(
+            f"{name}: the file holds a {type(values).__name__}, not an array of numbers."
+            " Save the [N, D] features alone."
+        )
+    if values.ndim == 3 and len(values) == 1:
+        values = values[0]
+    if values.numel() == 0:
+        raise HistoclError(f"{name}: the bag is empty. Check that the slide shows tissue.")
+    if values.ndim == 1:  # a slide-level embedding is a bag of one
+        values = values[None]
+    if values.ndim != 2:
+        raise HistoclError(f"{name}: the features have shape {list(values.shape)}, not [N, D].")
+    features = values.detach().float().contiguous()
+    if not all(bound.isfinite() for bound in features.aminmax()):
+        bad = int((~features.isfinite()).any(1).sum())
+        raise HistoclError(
+            f"{name}: {bad} of {len(features)} tiles have features that are not finite (NaN or"
+            " infinity). Extract the slide again, in float32."
+        )
+    return features

@@ -1,0 +1,18 @@
+"""The user's names for a table's columns."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """Other names for ``slide_id``, ``path``, ``label``, ``case_id``, ``task`` and ``split``.
+
+    A column that is named here must exist. Naming ``path`` makes the table one of tiles.
+    """
+
+    id: str | None = None
+    path: str | None = None
+    label: str | None = None
+    case: str | None = None
+    task: str | None = None
+    split: str | None = None

@@ -1,0 +1,49 @@
+"""How features were made, as far as their file says. Width alone does not identify them."""
+
+import math
+
+from histocl.settings import Record
+
+_SCALE_TOLERANCE = 0.05
+
+
+class Scale(Record):
+    """The size of a pixel in micrometres, and the side of a tile in pixels."""
+
+    mpp: float
+    tile: int
+
+    def __str__(self) -> str:
+        return f"{self.tile}-pixel tiles at {self.mpp:.3g} µm/px"
+
+    def matches(self, other: "Scale") -> bool:
+        """Whether tiles of the two scales show the same amount of tissue in the same detail."""
+        return self.tile == other.tile and math.isclose(
+            self.mpp, other.mpp, rel_tol=_SCALE_TOLERANCE
+        )
+
+
+class Fingerprint(Record):
+    """An encoder. ``revision`` is a hash of its weights; None marks what a file does not record."""
+
+    width: int
+    encoder: str | None = None
+    revision: str | None = None
+    pooling: str | None = None
+    transform: str | None = None
+
+    def conflict(self, other: "Fingerprint") -> tuple[str, str] | None:
+        """The first difference that both sides record, as (ours, theirs) in words."""
+        if self.width != other.width:
+            return f"width {self.width}", f"width {other.width}"
+        # The same weights under another name, such as a folder's, are the same encoder.
+        same_weights = self.revision is not None and self.revision == other.revision
+        for field in ("encoder", "revision", "pooling", "transform")[same_weights:]:
+            ours, theirs = getattr(self, field), getattr(other, field)
+            if ours and theirs and ours.casefold() != theirs.casefold():
+                return f"{field} {ours}", f"{field} {theirs}"
+        return None
+
+    def completed(self, other: "Fingerprint") -> "Fingerprint":
+        """This fingerprint, with its gaps filled from one that does not conflict with it."""
+        return other.model_copy(update=self.model_dump(exclude_none=True))
