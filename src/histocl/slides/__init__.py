@@ -1,0 +1,1 @@
+"""From a whole slide image to a bag: reading, tissue, tiles and encoders."""
