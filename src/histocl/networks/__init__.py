@@ -1,0 +1,1 @@
+"""Networks and their parts. None of them knows which strategy trains it."""

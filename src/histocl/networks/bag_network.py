@@ -1,0 +1,108 @@
+"""The slide network: a projection, the Nystrom encoder and a head, each chosen by a setting."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
+
+from histocl.data.classes import Classes
+from histocl.data.examples import Update
+from histocl.networks.base import Network, Output
+from histocl.networks.consultation import ExpertConsultation
+from histocl.networks.linear_head import LinearHead
+from histocl.networks.nystrom import EncoderLayer, NystromAttention
+from histocl.networks.standardiser import Standardiser
+from histocl.networks.word_head import WordHead
+from histocl.settings import NetworkSettings
+
+_PADDING_PER_GROUP = 300  # padded tiles that cost about as much as one more pass
+
+
+class BagNetwork(Network):
+    """Classifies ``[N, D]`` bags. With experts and the word head, this is COSFormer's network."""
+
+    def __init__(self, settings: NetworkSettings, inputs: int, max_tiles: int) -> None:
+        super().__init__()
+        self.settings = s = settings
+        self.max_tiles = max_tiles
+        self.standardiser = Standardiser(inputs)
+        self.projection = (
+            ExpertConsultation(inputs, s.width, s.gamma, s.beta)
+            if s.projection == "experts"
+            else nn.Linear(inputs, s.width)
+        )
+        self.layers = nn.ModuleList(
+            EncoderLayer(NystromAttention(s.width, s.heads, s.landmarks, s.exact_tiles), s.dropout)
+            for _ in range(s.encoder_layers)
+        )
+        self.head = WordHead(s) if s.head == "words" else LinearHead(s.width)
+
+    def grow(self, classes: Classes) -> None:
+        if isinstance(self.projection, ExpertConsultation):
+            self.projection.grow(len(classes.tasks))
+        self.head.grow(classes)
+
+    def prepare(self, update: Update, first: bool) -> None:
+        if first and self.settings.standardise:
+            self.standardiser.fit(self.sample(example.load()) for example in update.train)
+        if isinstance(self.projection, ExpertConsultation):
+            self.projection.train_only(update.tasks)
+        if isinstance(self.head, WordHead):
+            self.head.prepare()
+
+    def sample(self, item: Tensor) -> Tensor:
+        return random_tiles(item, self.max_tiles)
+
+    def forward(self, inputs: Sequence[Tensor], tasks: Tensor | None = None) -> Output:
+        if self.training:
+            kept = 1 - self.settings.tile_dropout
+            inputs = [random_tiles(bag, max(1, round(kept * len(bag)))) for bag in inputs]
+        device = self.standardiser.mean.device
+        lengths = [len(bag) for bag in inputs]
+        mask = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).to(device)
+        hint = tasks if self.settings.task_hint else None
+        parts, order = [], []
+        for group in self._groups(lengths):
+            tiles = pad_sequence([inputs[i] for i in group], batch_first=True).to(device)
+            told = None if hint is None else hint[group].to(device)
+            encoded = self._encode(tiles, mask[group, : tiles.shape[1]], told)
+            parts.append(F.pad(encoded, (0, 0, 0, max(lengths) - tiles.shape[1])))
+            order += group
+        restore = torch.tensor(order, device=device).argsort()
+        return self.head(torch.cat(parts).index_select(0, restore), mask)
+
+    def _encode(self, tiles: Tensor, mask: Tensor, tasks: Tensor | None) -> Tensor:
+        """``[B, N, D]`` to ``[B, N, W]``."""
+        x = self.standardiser(tiles)
+        if self.training and self.settings.tile_noise:
+            x = x + self.settings.tile_noise * torch.randn_like(x)
+        if self.training and self.settings.slide_noise:
+            x = x + self.settings.slide_noise * torch.randn_like(x[:, :1])
+        if isinstance(self.projection, ExpertConsultation):
+            x = self.projection(x, mask, tasks)
+        else:
+            x = self.projection(x)
+        for layer in self.layers:
+            x = layer(x, mask)
+        return x
+
+    def _groups(self, lengths: list[int]) -> Iterator[list[int]]:
+        """Bags of similar length go together; one that needs landmarks goes alone, unpadded."""
+        exact = max(self.settings.exact_tiles, self.settings.landmarks)
+        group: list[int] = []
+        padding = 0
+        for index in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+            if group:
+                padding += lengths[group[0]] - lengths[index]
+                if lengths[group[0]] > exact or padding > _PADDING_PER_GROUP:
+                    yield group
+                    group, padding = [], 0
+            group.append(index)
+        yield group
+
+
+def random_tiles(bag: Tensor, most: int) -> Tensor:
+    """At most ``most`` rows of an ``[N, D]`` bag, in their own order."""
+    return bag if len(bag) <= most else bag[torch.randperm(len(bag))[:most].sort().values]

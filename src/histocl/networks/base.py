@@ -1,0 +1,92 @@
+"""What strategies and the gradient loop may ask of a network."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from histocl.data.classes import Classes
+from histocl.data.examples import Update
+
+NO_CLASS = -1
+
+
+class Output(ABC):
+    """A network's reading of B inputs, over its C classes.
+
+    A head spells a class as S words out of a vocabulary of V; a linear head is the case S = 1,
+    V = C. ``allowed`` is a ``[C]`` or ``[B, C]`` boolean mask of the classes in play.
+    """
+
+    @abstractmethod
+    def features(self) -> Tensor:
+        """``[B, F]``: what the head's last layer takes in."""
+
+    @abstractmethod
+    def scores(self, allowed: Tensor | None = None) -> Tensor:
+        """``[B, C]`` log-probabilities."""
+
+    @abstractmethod
+    def losses(self, labels: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """``[B]`` cross-entropies for the ``[B]`` class numbers, averaged over each one's words."""
+
+    @abstractmethod
+    def logits(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Unmasked teacher-forced logits ``[B, S, V]``, and ``[B]`` counts of real steps."""
+
+    def loss(self, labels: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """The mean of `losses`."""
+        return self.losses(labels, allowed).mean()
+
+    def choices(self, scores: Tensor, allowed: Tensor | None = None) -> Tensor:
+        """``[B]`` answers given the ``[B, C]`` scores: class numbers, or `NO_CLASS`."""
+        return scores.argmax(-1)
+
+
+class Network(nn.Module, ABC):
+    """A classifier that grows by appending blocks, and never resizes a parameter."""
+
+    @abstractmethod
+    def grow(self, classes: Classes) -> None:
+        """Append blocks for the tasks and classes that are new. Needs no data and no download."""
+
+    @abstractmethod
+    def prepare(self, update: Update, first: bool) -> None:
+        """Get ready to train after growing: fill the new blocks, freeze what must not move."""
+
+    @abstractmethod
+    def sample(self, item: Tensor) -> Tensor:
+        """A random part of an input that is too large to train on; otherwise the input itself."""
+
+    @abstractmethod
+    def forward(self, inputs: Sequence[Tensor], tasks: Tensor | None = None) -> Output:
+        """Read B inputs. ``tasks`` holds their ``[B]`` task numbers where those are told."""
+
+
+class GrowingLinear(nn.Module):
+    """A linear layer whose outputs are appended block by block."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.inputs = inputs
+        self.outputs = 0
+        self.blocks = nn.ModuleList()
+
+    def grow(self, outputs: int) -> None:
+        """Reach ``outputs`` outputs in all."""
+        if outputs > self.outputs:
+            self.blocks.append(nn.Linear(self.inputs, outputs - self.outputs))
+            self.outputs = outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        """``[..., inputs]`` to ``[..., outputs]``."""
+        return torch.cat([block(x) for block in self.blocks], dim=-1)
+
+
+def masked_log_softmax(logits: Tensor, allowed: Tensor | None) -> Tensor:
+    """Float32 log-probabilities over the last axis, with minus infinity where not allowed."""
+    logits = logits.float()
+    if allowed is not None:
+        logits = logits.masked_fill(~allowed.to(logits.device), -torch.inf)
+    return logits.log_softmax(-1)
