@@ -1,0 +1,1 @@
+"""Things that learn updates and predict: the gradient loop and the panel."""

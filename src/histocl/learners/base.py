@@ -1,0 +1,58 @@
+"""All that the store and the API know of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from histocl.data.classes import Classes
+from histocl.data.examples import Example, Update
+
+State = Mapping[str, Mapping[str, Tensor]]
+"""Named parts, each a set of named tensors and each stored as one file."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a learner says of one input.
+
+    ``probabilities`` is ``[C]``. ``choice`` is a class number, or None where greedy decoding
+    spelled no known class. ``strangeness`` is above 1 for an unfamiliar input, and ``tile_scores``
+    is ``[N]``; both are None for a method that has none.
+    """
+
+    probabilities: Tensor
+    choice: int | None
+    strangeness: float | None = None
+    tile_scores: Tensor | None = None
+
+
+class Learner(ABC):
+    """Learns updates one at a time. It draws random numbers from its own seed alone."""
+
+    def fetch(self) -> None:  # noqa: B027 (most learners need nothing)
+        """Load the pretrained models that learning will need, so that a failure comes early."""
+
+    @abstractmethod
+    def learn(self, update: Update) -> None:
+        """Learn from the update's examples alone."""
+
+    @abstractmethod
+    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+        """Choose among the classes of the told task number, or among all."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """Everything learned so far."""
+
+    @abstractmethod
+    def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:
+        """Take back a `state`, given the classes known after each update.
+
+        Unless ``resume`` is true, the parts that only further learning needs are not read.
+        """
+
+    def kept(self) -> Sequence[Example]:
+        """The examples that the learner stores."""
+        return []

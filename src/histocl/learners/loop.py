@@ -1,0 +1,88 @@
+"""The training loop: Lookahead RAdam, stopped early on the update's validation loss."""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import torch
+from timm.optim import Lookahead
+from torch import Tensor
+
+from histocl.data.examples import Example, balancing_weights
+from histocl.errors import HistoclError
+from histocl.progress import log, track
+from histocl.runtime import seeded
+from histocl.settings import TrainingSettings
+from histocl.strategies.base import Lesson, Strategy
+
+
+def train(lesson: Lesson, strategy: Strategy, settings: TrainingSettings) -> None:
+    """Train the lesson's network, and leave it in evaluation mode with its best weights."""
+    network, title = lesson.network, lesson.update.title
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    inner = torch.optim.RAdam(
+        weights,
+        settings.rate,
+        weight_decay=settings.weight_decay,
+        decoupled_weight_decay=True,
+        foreach=True,
+    )
+    optimiser = Lookahead(inner, alpha=0.5, k=6)
+    best_loss, best_epoch, best_weights = math.inf, 0, None
+    for epoch in range(1, settings.epochs + 1):
+        network.train()
+        for batch in track(_batches(lesson.update.train, settings), f"{title}: epoch {epoch}"):
+            with lesson.runtime.autocast():
+                loss = strategy.loss(lesson, batch)
+            if not loss.isfinite():
+                raise HistoclError(
+                    f"{title}: the loss is no longer finite in epoch {epoch}, so the update was not"
+                    " stored. Create the model with a lower training.rate."
+                )
+            network.zero_grad()
+            loss.backward()
+            strategy.adjust_gradients(lesson)
+            if settings.clip:
+                torch.nn.utils.clip_grad_norm_(weights, settings.clip, foreach=True)
+            optimiser.step()
+            strategy.after_step(lesson, batch)
+        network.eval()
+        if not lesson.update.val:
+            log.info("%s: epoch %d", title, epoch)
+            continue
+        checked = _validation_loss(lesson, settings)
+        log.info("%s: epoch %d, validation loss %.3f", title, epoch, checked)
+        if checked < best_loss:
+            best_loss, best_epoch = checked, epoch
+            best_weights = copy.deepcopy(network.state_dict())
+        elif epoch - best_epoch >= settings.patience:
+            break
+    network.zero_grad()
+    if best_weights is not None:
+        network.load_state_dict(best_weights)
+
+
+def _batches(examples: Sequence[Example], settings: TrainingSettings) -> list[list[Example]]:
+    """One epoch. A small update is repeated until it fills ``min_steps`` batches."""
+    count = max(len(examples), settings.min_steps * min(settings.batch, len(examples)))
+    order: Tensor
+    if settings.balanced:
+        order = balancing_weights([e.label for e in examples]).multinomial(count, replacement=True)
+    else:
+        rounds = math.ceil(count / len(examples))
+        order = torch.cat([torch.randperm(len(examples)) for _ in range(rounds)])[:count]
+    size = min(settings.batch, len(examples))
+    return [[examples[i] for i in part.tolist()] for part in order.split(size)]
+
+
+@torch.no_grad()
+def _validation_loss(lesson: Lesson, settings: TrainingSettings) -> float:
+    examples = lesson.update.val
+    losses = []
+    with seeded("validation"), lesson.runtime.autocast():  # the same tiles in every epoch
+        for start in range(0, len(examples), settings.batch):
+            output, labels = lesson.read(examples[start : start + settings.batch])
+            losses.append(output.losses(labels).cpu())
+    if settings.balanced:
+        return float(torch.cat(losses) @ balancing_weights([e.label for e in examples]))
+    return float(torch.cat(losses).mean())

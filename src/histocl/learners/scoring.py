@@ -1,0 +1,85 @@
+"""A learner's answers on labelled examples, and the scores that follow from them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
+from typing import TypedDict
+
+import numpy as np
+
+from histocl import metrics
+from histocl.data.classes import Classes
+from histocl.data.examples import Example
+from histocl.learners.base import Answer, Learner
+from histocl.networks.base import NO_CLASS
+from histocl.progress import track
+
+
+class Scores(TypedDict):
+    """Fractions. AUROC is None where the examples show one class only."""
+
+    accuracy: float
+    balanced_accuracy: float
+    auroc: float | None
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """B answers: ``probabilities`` is ``[B, C]``, the rest ``[B]``. NaN marks no strangeness."""
+
+    truth: np.ndarray
+    choices: np.ndarray
+    probabilities: np.ndarray
+    strangeness: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], answers: Sequence[Answer]) -> "Verdicts":
+        """Pair each example with its answer."""
+        return cls(
+            np.array([example.label for example in examples]),
+            np.array([NO_CLASS if a.choice is None else a.choice for a in answers]),
+            np.stack([answer.probabilities.numpy() for answer in answers]),
+            np.array([answer.strangeness for answer in answers], dtype=float),
+        )
+
+    @classmethod
+    def join(cls, parts: Iterable["Verdicts"]) -> "Verdicts":
+        """All the parts' answers in one."""
+        return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
+
+    def scores(self) -> Scores:
+        """Accuracy, balanced accuracy and AUROC."""
+        return {
+            "accuracy": float((self.choices == self.truth).mean()),
+            "balanced_accuracy": metrics.balanced_accuracy(self.truth, self.choices),
+            "auroc": metrics.auroc(self.truth, self.probabilities),
+        }
+
+    def calibration_error(self) -> float:
+        """How far the top probability is from the share of right answers."""
+        right = self.probabilities.argmax(1) == self.truth
+        return metrics.calibration_error(self.probabilities.max(1), right)
+
+    def unfamiliar_share(self) -> float | None:
+        """The share of inputs flagged as unfamiliar; None for a method that flags none."""
+        return None if np.isnan(self.strangeness).all() else float((self.strangeness > 1).mean())
+
+
+def judge(
+    learner: Learner, examples: Sequence[Example], classes: Classes, title: str
+) -> tuple[Verdicts, Verdicts]:
+    """The learner's verdicts with the task not told, and with it told."""
+    untold, told = [], []
+    for example in track(examples, title):
+        item = example.load()
+        untold.append(learner.predict(item))
+        told.append(learner.predict(item, classes.task_of[example.label]))
+    return Verdicts.of(examples, untold), Verdicts.of(examples, told)
+
+
+def mean_scores(scores: Sequence[Scores]) -> Scores:
+    """The mean of each figure, with every entry counting the same."""
+    return {
+        "accuracy": float(np.mean([s["accuracy"] for s in scores])),
+        "balanced_accuracy": float(np.mean([s["balanced_accuracy"] for s in scores])),
+        "auroc": metrics.mean_of_defined(s["auroc"] for s in scores),
+    }

@@ -1,0 +1,1 @@
+"""One file per method of the gradient loop, and the replay memory."""

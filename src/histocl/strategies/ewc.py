@@ -1,0 +1,67 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017)."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from histocl.data.examples import Example
+from histocl.progress import track
+from histocl.settings import Count, GradientSettings, Record, Weight
+from histocl.strategies.base import Lesson, Strategy
+
+
+class Ewc(Strategy):
+    """Pulls each weight towards its value after every earlier update, as hard as it mattered then.
+
+    A sum of quadratic penalties is one quadratic penalty plus a constant, so one Fisher diagonal
+    and one anchor stand for all updates.
+    """
+
+    class Options(Record):
+        strength: Weight = 100.0
+        fisher_examples: Count = 1000
+
+    def __init__(self, settings: GradientSettings) -> None:
+        super().__init__(settings)
+        self.fisher: dict[str, Tensor] = {}
+        self.anchor: dict[str, Tensor] = {}
+
+    def begin(self, lesson: Lesson) -> None:
+        for tensors in (self.fisher, self.anchor):
+            tensors.update({name: t.to(lesson.runtime.device) for name, t in tensors.items()})
+
+    def loss(self, lesson: Lesson, batch: Sequence[Example]) -> Tensor:
+        weights = dict(lesson.network.named_parameters())
+        penalty = sum(
+            (fisher * (weights[name] - self.anchor[name]).square()).sum()
+            for name, fisher in self.fisher.items()
+        )
+        return super().loss(lesson, batch) + self.options.strength / 2 * penalty
+
+    def end(self, lesson: Lesson) -> None:
+        for name, new in self._fisher(lesson).items():
+            weight = lesson.network.get_parameter(name).detach()
+            old = self.fisher.get(name, torch.zeros_like(new))
+            self.fisher[name] = total = old + new
+            share = (old / total).nan_to_num(0.0)
+            self.anchor[name] = weight.lerp(self.anchor.get(name, weight), share)
+
+    def _fisher(self, lesson: Lesson) -> dict[str, Tensor]:
+        """The mean of each example's own squared gradient; a batch's would understate it."""
+        weights = {n: w for n, w in lesson.network.named_parameters() if w.requires_grad}
+        fisher = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+        order = torch.randperm(len(lesson.update.train))[: self.options.fisher_examples].tolist()
+        for index in track(order, "Weighing the weights"):
+            loss = super().loss(lesson, [lesson.update.train[index]])
+            gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+            for total, gradient in zip(fisher.values(), gradients, strict=True):
+                total.addcmul_(gradient, gradient, value=1 / len(order))
+        return fisher
+
+    def state(self) -> dict[str, Tensor]:
+        return {name: torch.stack([f, self.anchor[name]]) for name, f in self.fisher.items()}
+
+    def load_state(self, state: Mapping[str, Tensor]) -> None:
+        for name, pair in state.items():
+            self.fisher[name], self.anchor[name] = pair

@@ -1,0 +1,45 @@
+"""COSFormer's choice of slides to keep (Eqs. 9-13): the best-scoring bag of each cluster."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from sklearn.cluster import KMeans
+from torch import Tensor
+from torch.nn import functional as F
+
+from histocl.data.examples import Example, Update
+from histocl.networks.text import class_vector
+from histocl.progress import log, track
+from histocl.settings import MemorySettings
+
+
+def representatives(update: Update, settings: MemorySettings) -> list[Example]:
+    """A few diverse and typical bags of each class in the update."""
+    clusters = settings.clusters or -(-settings.size // len(update.classes))
+    if not settings.text_tower:
+        log.info("No text tower is paired with these features: memory is chosen by class means.")
+    chosen = []
+    for label in update.labels:
+        bags = [example for example in update.train if example.label == label]
+        means = torch.stack([bag.load().mean(0) for bag in track(bags, "Clustering")])
+        if settings.text_tower:
+            target = class_vector(settings.text_tower, *update.classes.pairs[label])
+        else:
+            target = means.mean(0)
+        scores = [importance(bag.load(), target) for bag in track(bags, "Scoring")]
+        chosen += [bags[i] for i in best_of_each_cluster(means, scores, clusters)]
+    return chosen
+
+
+def importance(bag: Tensor, target: Tensor) -> float:
+    """Eq. 12: the highest cosine between a tile of ``[N, D]`` and the class's ``[D]`` vector."""
+    return (bag @ F.normalize(target, dim=0) / bag.norm(dim=1).clamp(min=1e-12)).max().item()
+
+
+def best_of_each_cluster(means: Tensor, scores: Sequence[float], clusters: int) -> list[int]:
+    """Eq. 13: k-means on the bags' ``[B, D]`` means; the index of each cluster's top score."""
+    clusters = min(clusters, len(means.unique(dim=0)))
+    seed = int(torch.randint(2**31, ()))
+    groups = KMeans(clusters, n_init=10, random_state=seed).fit_predict(means.numpy())
+    return [int(np.where(groups == g, scores, -np.inf).argmax()) for g in np.unique(groups)]
