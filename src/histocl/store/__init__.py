@@ -1,0 +1,1 @@
+"""The model folder: versions, manifests and tensor files."""

@@ -1,0 +1,78 @@
+"""What a version records, apart from its tensors."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import StringConstraints
+
+from histocl.data.classes import Classes
+from histocl.data.fingerprint import Fingerprint, Scale
+from histocl.settings import Record
+
+FORMAT = 1
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+PartName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]+$")]
+
+
+class Recipe(Record):
+    """What is fixed when a model is created. ``settings`` are complete, so presets may change."""
+
+    method: str
+    preset: str
+    seed: int
+    settings: dict[str, Any]
+    inputs: Literal["slides", "tiles"]
+    features: Fingerprint
+
+
+class UpdateRecord(Record):
+    """One update. ``labels`` counts training examples; ``train`` and ``val`` map ids to cases."""
+
+    version: int
+    created: str
+    task: str
+    labels: dict[str, int]
+    scale: Scale | None
+    train: dict[str, str]
+    val: dict[str, str]
+    seconds: float
+
+
+class Manifest(Record):
+    """A version: its recipe, the updates that led to it, and the hash of each tensor file.
+
+    ``kept`` lists the examples that the version stores for replay.
+    """
+
+    format: int = FORMAT
+    version: int
+    parent: int | None
+    recipe: Recipe
+    libraries: dict[str, str]
+    files: dict[PartName, Digest]
+    kept: list[str]
+    updates: list[UpdateRecord]
+
+    def history(self) -> list[Classes]:
+        """The classes known after each update."""
+        steps = [Classes()]
+        for update in self.updates:
+            steps.append(steps[-1].extended(update.task, update.labels))
+        return steps[1:]
+
+    def classes(self) -> Classes:
+        """The classes that this version knows."""
+        return self.history()[-1]
+
+    def scales(self) -> dict[str, Scale]:
+        """The scale of each task whose features recorded one."""
+        return {update.task: update.scale for update in self.updates if update.scale}
+
+    def trained_on(self, task: str | None = None) -> dict[str, str]:
+        """The ids that a task, or any task, has learned, with their cases."""
+        updates = [update for update in self.updates if task in (None, update.task)]
+        return {key: case for update in updates for key, case in update.train.items()}
+
+    def validated_on(self, task: str) -> set[str]:
+        """The ids that a task was validated on."""
+        return {key for update in self.updates if update.task == task for key in update.val}
