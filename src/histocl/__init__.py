@@ -1,0 +1,48 @@
+"""Continual learning for pathology. The names below are the public interface; modules are not."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from histocl.errors import HistoclError
+
+if TYPE_CHECKING:
+    from histocl.api.evaluation import evaluate
+    from histocl.api.extraction import Extraction, extract
+    from histocl.api.learning import learn
+    from histocl.api.prediction import Prediction, predict
+    from histocl.api.summary import info
+    from histocl.data.columns import Columns
+
+__all__ = [
+    "Columns",
+    "Extraction",
+    "HistoclError",
+    "Prediction",
+    "evaluate",
+    "extract",
+    "info",
+    "learn",
+    "predict",
+]
+
+# Imported on first use, so that `histocl --help` does not wait for torch.
+_HOMES = {
+    "Columns": "data.columns",
+    "Extraction": "api.extraction",
+    "Prediction": "api.prediction",
+    "evaluate": "api.evaluation",
+    "extract": "api.extraction",
+    "info": "api.summary",
+    "learn": "api.learning",
+    "predict": "api.prediction",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'histocl' has no attribute '{name}'")
+    return getattr(import_module(f"histocl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

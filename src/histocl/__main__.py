@@ -1,0 +1,5 @@
+"""``python -m histocl``."""
+
+from histocl.cli import main
+
+main()

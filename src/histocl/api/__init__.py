@@ -1,0 +1,1 @@
+"""The steps that a user takes: extract, learn, predict, evaluate and info."""

@@ -1,0 +1,25 @@
+"""Loading the encoder that made a model's features."""
+
+from histocl.errors import HistoclError
+from histocl.runtime import Runtime
+from histocl.slides.encoders import Encoder
+from histocl.store.manifest import Manifest
+
+DEFAULT_TILE_ENCODER = "resnet18-stages"
+
+
+def model_encoder(model: Manifest, folder: str | None, runtime: Runtime) -> Encoder:
+    """The model's own encoder. ``folder`` says where its weights are, if they have moved."""
+    made = model.recipe.features
+    if made.encoder is None or made.revision is None:
+        raise HistoclError(
+            "The model learned from features that histocl did not extract, so it cannot embed"
+            " images in the same way. Give it feature files from the tool that made the others."
+        )
+    encoder = Encoder(folder or made.encoder, runtime, made.pooling if folder else None)
+    if conflict := made.conflict(encoder.fingerprint):
+        raise HistoclError(
+            f"{folder or made.encoder}: the encoder has {conflict[1]}, but the model learned with"
+            f" {conflict[0]}. Pass the folder of the original weights as --encoder."
+        )
+    return encoder

@@ -1,0 +1,38 @@
+"""The command line: parse, call the Python API, print."""
+
+import logging
+import os
+import sys
+
+from histocl.cli.commands import app
+from histocl.errors import HistoclError, UsageError
+from histocl.progress import console, log
+
+
+class _Notes(logging.Handler):
+    """Prints through the progress bars' console, so that the two do not garble each other."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        console.print(level + record.getMessage(), soft_wrap=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run one command. Exits with 0 on success, 1 if the work failed and 2 on wrong usage."""
+    for quiet in ("HF_HUB_DISABLE_PROGRESS_BARS", "TRANSFORMERS_NO_ADVISORY_WARNINGS"):
+        os.environ.setdefault(quiet, "1")
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    notes, level = _Notes(), log.level
+    log.addHandler(notes)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="histocl")
+    except HistoclError as error:
+        log.error("%s", error)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+    except OSError as error:  # a full disk, a folder that may not be read, a file in the way
+        log.error("%s", f"{error.filename}: {error.strerror}." if error.filename else error)
+        sys.exit(1)
+    finally:
+        log.removeHandler(notes)
+        log.setLevel(level)

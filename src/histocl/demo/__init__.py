@@ -1,0 +1,1 @@
+"""A short tour on synthetic slides."""

@@ -1,0 +1,90 @@
+"""The demo's steps, each through the public API."""
+
+import csv
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from histocl.api.evaluation import evaluate
+from histocl.api.extraction import extract
+from histocl.api.learning import learn
+from histocl.demo.drawing import Pattern, draw_slide
+from histocl.errors import HistoclError
+from histocl.progress import log, quietly, track
+from histocl.runtime import derive_seed
+
+TASKS = {
+    "size": {"small": Pattern(radius=3.5, groups=70), "large": Pattern(radius=9, groups=25)},
+    "shape": {"oval": Pattern(radius=6, stretch=2), "spindle": Pattern(radius=5, stretch=7)},
+    "layout": {
+        "glands": Pattern(groups=3, members=14, ring=30),
+        "nests": Pattern(groups=3, members=20, scatter=13),
+    },
+}
+METHODS = ("panel", "cosformer", "finetune")
+SPLITS = ("train",) * 7 + ("val",) * 2 + ("test",) * 5
+_MARK = "SYNTHETIC.txt"
+
+
+@dataclass(frozen=True)
+class Retention:
+    """A method's score on each task when the task was new, and after all tasks."""
+
+    method: str
+    model: Path
+    test_slide: Path
+    fresh: dict[str, float]
+    final: dict[str, float]
+
+
+def run_demo(folder: Path, encoder: str) -> list[Retention]:
+    """Draw, extract, learn and evaluate, all under ``folder``."""
+    _claim(folder)
+    log.info("Drawing synthetic slides into %s. They are not tissue.", folder / "slides")
+    table, test_slide = _draw_cohort(folder)
+    log.info("Extracting their features with %s.", encoder)
+    with quietly():
+        results = extract(folder / "slides", folder / "features", encoder=encoder)
+    if failures := [result.error for result in results if result.error]:
+        raise HistoclError(failures[0])
+    return [_follow(method, folder / method, table, test_slide) for method in METHODS]
+
+
+def _claim(folder: Path) -> None:
+    """Start in an empty folder, or clear what an earlier demo made and nothing else."""
+    if (folder / _MARK).is_file():
+        for name in ("features", *METHODS):
+            shutil.rmtree(folder / name, ignore_errors=True)
+    elif folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise HistoclError(f"{folder}: this exists and is not a demo's folder. Name a new one.")
+    folder.mkdir(parents=True, exist_ok=True)
+    note = "`histocl demo` drew these slides. Running it again replaces its features and models.\n"
+    (folder / _MARK).write_text(note, encoding="utf-8")
+
+
+def _draw_cohort(folder: Path) -> tuple[Path, Path]:
+    """Returns the table, and one of the first task's test slides."""
+    rows = [
+        (f"{label}-{number:02d}", task, label, split)
+        for task, labels in TASKS.items()
+        for label in labels
+        for number, split in enumerate(SPLITS, start=1)
+    ]
+    for name, task, label, _ in track(rows, "Drawing"):
+        draw_slide(folder / "slides" / f"{name}.tiff", TASKS[task][label], derive_seed(name))
+    table = folder / "slides.csv"
+    with table.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("slide_id", "task", "label", "split"), *rows])
+    return table, folder / "slides" / f"{rows[len(SPLITS) - 1][0]}.tiff"
+
+
+def _follow(method: str, model: Path, table: Path, test_slide: Path) -> Retention:
+    fresh, final = {}, {}
+    for task in TASKS:
+        log.info("%s is learning the task '%s', from that task's slides alone.", method, task)
+        with quietly():
+            learn(model, table, tasks=task, method=method)
+            scores = evaluate(model, table)["tasks"]
+        final = {name: found["class_il"]["balanced_accuracy"] for name, found in scores.items()}
+        fresh[task] = final[task]
+    return Retention(method, model, test_slide, fresh, final)
