@@ -31,8 +31,7 @@ class NetworkSettings(Record):
     feedforward: Count = 256
     dropout: Share = 0.1
     tile_dropout: Share = 0.3
-    tile_noise: Weight = 0.0
-    slide_noise: Weight = 0.0
+    slide_noise: Weight = 0.5
     task_hint: bool = False
     gamma: Positive = 5.0
     beta: Weight = 1.0
@@ -51,11 +50,12 @@ class NetworkSettings(Record):
 class TrainingSettings(Record):
     """The gradient loop."""
 
-    rate: Positive = 1e-3
+    rate: Positive = 2e-3
+    old_rate: Weight = 0.1
     weight_decay: Weight = 0.0
     batch: Count = 16
-    epochs: Count = 20
-    min_steps: Count = 20
+    epochs: Count = 8
+    min_steps: Count = 30
     patience: Count = 5
     balanced: bool = True
     max_tiles: Count = 4096
@@ -67,7 +67,7 @@ class MemorySettings(Record):
 
     size: Count = 26
     selector: Literal["reservoir", "balanced", "clustered"] = "balanced"
-    clusters: Count | None = 2
+    clusters: Count | None = None
     text_tower: str | None = None
     batch: Count = 16
 
@@ -79,3 +79,44 @@ class GradientSettings(Record):
     training: TrainingSettings = TrainingSettings()
     memory: MemorySettings = MemorySettings()
     strategy: dict[str, Any] = Field(default_factory=dict)
+
+
+class TriageSettings(Record):
+    """The panel's closed-form part. A ridge is a share of the features' mean variance."""
+
+    width: Count = 2048
+    max_tiles: Count = 1024
+    tile_weight: Weight = 0.4
+    ridge: Positive = 0.1
+    task_ridge: Positive = 0.3
+
+
+class SpecialistSettings(Record):
+    """The panel's attention networks. A round is about one pass, of 10 to 200 steps."""
+
+    members: Count = 4
+    width: Count = 96
+    rate: Positive = 2e-3
+    weight_decay: Weight = 0.05
+    batch: Count = 16
+    rounds: Count = 20
+    patience: Count = 6
+    dropout: Share = 0.25
+    tile_dropout: Share = 0.3
+    slide_noise: Weight = 0.3
+    max_tiles: Count = 2048
+
+
+class FamiliaritySettings(Record):
+    """``flagged`` is the share of a task's own slides that will be called unfamiliar."""
+
+    flagged: Share = 0.05
+    ridge: Positive = 0.03
+
+
+class PanelSettings(Record):
+    """The method ``panel``."""
+
+    triage: TriageSettings = TriageSettings()
+    specialist: SpecialistSettings = SpecialistSettings()
+    familiarity: FamiliaritySettings = FamiliaritySettings()

@@ -14,6 +14,8 @@ from histocl.errors import HistoclError, listing
 
 Lines = list[tuple[int, list[str]]]
 
+_END = "\ufdd0"  # no character: a last line that only a quote left open can draw into a cell
+
 
 def column_key(name: str) -> str:
     """``Slide ID``, ``slide-id`` and ``slide_id`` name the same column."""
@@ -59,6 +61,8 @@ def read_sheet(path: Path, anchors: Collection[str]) -> Sheet:
         )
     sheet = found[0]
     for number, cells in sheet.lines:
+        if _END in cells[-1]:
+            raise HistoclError(f"{path.name}, line {number}: a quote is never closed. Close it.")
         if len(cells) > len(sheet.header) and path.suffix.lower() != ".xlsx":
             raise HistoclError(
                 f"{path.name}, line {number}: {len(cells)} cells under {len(sheet.header)} column"
@@ -74,7 +78,7 @@ def _readings(path: Path) -> Iterator[Lines]:
             for worksheet in openpyxl.load_workbook(path, data_only=True).worksheets:
                 yield _tidy(worksheet.iter_rows(values_only=True))
         else:
-            text = path.read_text(encoding="utf-8-sig")
+            text = path.read_text(encoding="utf-8-sig") + f"\n{_END}\n"
             for separator in ",\t;|":
                 yield _tidy(
                     csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -92,6 +96,6 @@ def _tidy(rows: Iterator[Collection[object]]) -> Lines:
         cells = ["" if cell is None else str(cell).strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
-        if cells:
+        if cells not in ([], [_END]):
             lines.append((number, cells))
     return lines

@@ -17,9 +17,10 @@ State = Mapping[str, Mapping[str, Tensor]]
 class Answer:
     """What a learner says of one input.
 
-    ``probabilities`` is ``[C]``. ``choice`` is a class number, or None where greedy decoding
-    spelled no known class. ``strangeness`` is above 1 for an unfamiliar input, and ``tile_scores``
-    is ``[N]``; both are None for a method that has none.
+    ``probabilities`` is ``[C]``, in float64 so that confident answers do not tie. ``choice`` is a
+    class number, or None where greedy decoding spelled no known class. ``strangeness`` is above 1
+    for an unfamiliar input, and ``tile_scores`` is ``[N]``; both are None for a method that has
+    none.
     """
 
     probabilities: Tensor

@@ -54,10 +54,11 @@ class GradientLearner(Learner):
         number = len(self.history)
         with seeded(self.seed, number, "begin"):
             self.strategy.begin(lesson)
+        old = {name for name, _ in self.network.named_parameters() if number}
         self._grow(update.classes)
         with seeded(self.seed, number, "train"):
             self.network.prepare(update, first=number == 0)
-            train(lesson, self.strategy, self.settings.training)
+            train(lesson, self.strategy, self.settings.training, old)
         with seeded(self.seed, number, "end"):
             self.strategy.end(lesson)
 
@@ -68,7 +69,7 @@ class GradientLearner(Learner):
             output = self.network([item], None if task is None else torch.tensor([task]))
             scores = self.strategy.scores(output, allowed)
             choice = int(output.choices(scores, allowed))
-        return Answer(scores[0].exp().cpu(), None if choice == NO_CLASS else choice)
+        return Answer(scores[0].cpu().double().softmax(0), None if choice == NO_CLASS else choice)
 
     def state(self) -> State:
         return {"network": self.network.state_dict(), "strategy": self.strategy.state()}

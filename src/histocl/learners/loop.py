@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from timm.optim import Lookahead
@@ -16,12 +16,25 @@ from histocl.settings import TrainingSettings
 from histocl.strategies.base import Lesson, Strategy
 
 
-def train(lesson: Lesson, strategy: Strategy, settings: TrainingSettings) -> None:
-    """Train the lesson's network, and leave it in evaluation mode with its best weights."""
+def train(
+    lesson: Lesson, strategy: Strategy, settings: TrainingSettings, old: Collection[str]
+) -> None:
+    """Train the lesson's network, and leave it in evaluation mode with its best weights.
+
+    ``old`` names the weights that earlier updates have trained.
+    """
     network, title = lesson.network, lesson.update.title
-    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    named = {name: w for name, w in network.named_parameters() if w.requires_grad}
+    weights = list(named.values())
+    groups: list[dict[str, object]] = [
+        {"params": [w for name, w in named.items() if name not in old]},
+        {
+            "params": [w for name, w in named.items() if name in old],
+            "lr": settings.rate * settings.old_rate,
+        },
+    ]
     inner = torch.optim.RAdam(
-        weights,
+        groups,
         settings.rate,
         weight_decay=settings.weight_decay,
         decoupled_weight_decay=True,

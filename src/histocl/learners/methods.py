@@ -6,21 +6,24 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from histocl.errors import UsageError, listing
+from histocl.errors import HistoclError, UsageError, listing
 from histocl.learners.base import Learner
 from histocl.learners.gradient import GradientLearner
+from histocl.learners.panel.learner import PanelLearner
 from histocl.runtime import Runtime
-from histocl.settings import GradientSettings, Record
+from histocl.settings import GradientSettings, PanelSettings, Record
 from histocl.strategies.base import Strategy
 from histocl.strategies.derpp import DerPlusPlus
 from histocl.strategies.ewc import Ewc
 from histocl.strategies.past_to_present import PastToPresent
 
-DEFAULT_METHOD = "cosformer"
+PANEL = "panel"
+DEFAULT_METHOD = PANEL
 
 Changes = Mapping[str, Any]
 """Settings by dotted name, such as ``{"training.epochs": 5}``."""
 
+_PUBMEDBERT = "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext"
 _PAPER: Changes = {
     "network.standardise": False,
     "network.width": 512,
@@ -33,6 +36,7 @@ _PAPER: Changes = {
     "network.tile_dropout": 0.0,
     "network.slide_noise": 0.0,
     "training.rate": 1e-5,
+    "training.old_rate": 1.0,
     "training.weight_decay": 0.0,
     "training.batch": 1,
     "training.epochs": 200,
@@ -60,18 +64,32 @@ METHODS = {
     "cosformer": Method(
         PastToPresent,
         {"network.projection": "experts", "network.head": "words", "memory.selector": "clustered"},
-        {"network.text_encoder": "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext"},
+        {
+            "network.text_encoder": _PUBMEDBERT,
+            "strategy.logit_weight": 1,
+            "strategy.label_weight": 1,
+        },
     ),
     "finetune": Method(Strategy),
-    "derpp": Method(DerPlusPlus),
+    "derpp": Method(
+        DerPlusPlus, paper={"strategy.logit_weight": 0.5, "strategy.label_weight": 0.5}
+    ),
     "ewc": Method(Ewc),
 }
 
 
 def resolve_settings(method: str, preset: str, changes: Changes) -> dict[str, Any]:
     """Every setting of a method, by dotted name: the preset's, then the user's changes."""
+    if method == PANEL:
+        if preset != "default":
+            raise UsageError(
+                f"The panel has no preset '{preset}'. Pass another --method, or leave it out."
+            )
+        return change_settings(method, _flatten(PanelSettings()), changes)
     if method not in METHODS:
-        raise UsageError(f"Unknown method '{method}'. Use one of: {listing(METHODS, 50)}.")
+        raise UsageError(
+            f"Unknown method '{method}'. Use one of: {listing([PANEL, *METHODS], 50)}."
+        )
     if preset not in ("default", "paper"):
         raise UsageError(f"Unknown preset '{preset}'. Use default or paper.")
     found = METHODS[method]
@@ -98,17 +116,21 @@ def build_learner(
     method: str, settings: Changes, width: int, seed: int, runtime: Runtime
 ) -> Learner:
     """An untrained learner for features of the given width."""
-    if method not in METHODS:
-        raise UsageError(f"This histocl does not know the method '{method}'. Upgrade histocl.")
     parsed = _parse(method, settings)
+    if isinstance(parsed, PanelSettings):
+        return PanelLearner(parsed, width, seed, runtime)
     return GradientLearner(METHODS[method].strategy(parsed), parsed, width, seed, runtime)
 
 
-def _parse(method: str, settings: Changes) -> GradientSettings:
+def _parse(method: str, settings: Changes) -> GradientSettings | PanelSettings:
     groups: dict[str, Any] = {}
     for name, value in settings.items():
         group, _, key = name.partition(".")
         groups.setdefault(group, {})[key] = value
+    if method == PANEL:
+        return PanelSettings(**groups)
+    if method not in METHODS:
+        raise HistoclError(f"This histocl does not know the method '{method}'. Upgrade histocl.")
     options = METHODS[method].strategy.Options(**groups.pop("strategy", {}))
     return GradientSettings(**groups, strategy=options.model_dump())
 

@@ -76,8 +76,6 @@ class BagNetwork(Network):
     def _encode(self, tiles: Tensor, mask: Tensor, tasks: Tensor | None) -> Tensor:
         """``[B, N, D]`` to ``[B, N, W]``."""
         x = self.standardiser(tiles)
-        if self.training and self.settings.tile_noise:
-            x = x + self.settings.tile_noise * torch.randn_like(x)
         if self.training and self.settings.slide_noise:
             x = x + self.settings.slide_noise * torch.randn_like(x[:, :1])
         if isinstance(self.projection, ExpertConsultation):

@@ -29,7 +29,7 @@ class Output(ABC):
 
     @abstractmethod
     def losses(self, labels: Tensor, allowed: Tensor | None = None) -> Tensor:
-        """``[B]`` cross-entropies for the ``[B]`` class numbers, averaged over each one's words."""
+        """``[B]`` cross-entropies for the ``[B]`` class numbers, summed over each one's words."""
 
     @abstractmethod
     def logits(self, labels: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,6 +32,18 @@ class Vocabulary:
         uses[:, BOS] = 0
         return (allowed.float() @ uses.to(allowed.device)) > 0
 
+    def continuations(self, paths: Tensor, allowed: Tensor | None) -> Tensor:
+        """``[..., P, V]``: the words that follow each prefix in ``[..., C]`` allowed classes.
+
+        ``paths`` is from `prefix_tree`. Without ``allowed``, every class is in play.
+        """
+        targets, words = self.targets(), len(self.words)
+        allowed = torch.ones(len(targets)) if allowed is None else allowed.cpu().float()
+        real = targets != BOS
+        uses = allowed.new_zeros(*allowed.shape[:-1], (int(paths.max()) + 1) * words)
+        uses.index_add_(-1, (paths * words + targets)[real], allowed[..., real.nonzero()[:, 0]])
+        return uses.unflatten(-1, (-1, words)) > 0
+
     def prefix_tree(self) -> tuple[Tensor, Tensor, Tensor]:
         """All P distinct beginnings of phrases, so that one pass decodes every class.
 

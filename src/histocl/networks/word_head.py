@@ -11,6 +11,8 @@ from histocl.networks.text import word_vectors
 from histocl.networks.vocabulary import BOS, EOS, Vocabulary
 from histocl.settings import NetworkSettings
 
+_IMPOSSIBLE = -1e9  # finite, since no word at all may follow a prefix that is out of play
+
 
 class WordHead(nn.Module):
     """A causal decoder over a growing vocabulary.
@@ -77,15 +79,17 @@ class WordOutput(Output):
     def scores(self, allowed: Tensor | None = None) -> Tensor:
         last, sees, paths = (t.to(self._tiles.device) for t in self._vocabulary.prefix_tree())
         logits = self._next_words(last.expand(len(self._tiles), -1), sees)
-        steps = self._log_probabilities(logits, allowed)[:, paths, self._targets]
-        phrases = steps.masked_fill(self._targets == BOS, 0).sum(-1)
-        return masked_log_softmax(phrases, allowed if self._head.settings.word_mask else None)
+        allowed = allowed if self._head.settings.word_mask else None
+        # Only words that go on to a class in play compete, so a long phrase is not penalised.
+        possible = self._vocabulary.continuations(paths.cpu(), allowed).to(logits.device)
+        steps = logits.masked_fill(~possible, _IMPOSSIBLE).log_softmax(-1)[:, paths, self._targets]
+        return masked_log_softmax(steps.masked_fill(self._targets == BOS, 0).sum(-1), allowed)
 
     def losses(self, labels: Tensor, allowed: Tensor | None = None) -> Tensor:
-        logits, counts = self.logits(labels)
+        logits, _ = self.logits(labels)
         targets = self._targets[labels]
         steps = self._log_probabilities(logits, allowed).gather(2, targets[..., None])[..., 0]
-        return -steps.masked_fill(targets == BOS, 0).sum(1) / counts
+        return -steps.masked_fill(targets == BOS, 0).sum(1)
 
     def logits(self, labels: Tensor) -> tuple[Tensor, Tensor]:
         targets = self._targets[labels]

@@ -14,8 +14,8 @@ class PastToPresent(Replay):
     """The present's loss, plus the loss and the logit drift of one draw from memory."""
 
     class Options(Record):
-        logit_weight: Weight = 1.0
-        label_weight: Weight = 1.0
+        logit_weight: Weight = 3.0
+        label_weight: Weight = 4.0
 
     def loss(self, lesson: Lesson, batch: Sequence[Example]) -> Tensor:
         loss = super().loss(lesson, batch)

@@ -1,0 +1,1 @@
+"""The panel: closed-form triage and a specialist per task. It keeps no slide."""

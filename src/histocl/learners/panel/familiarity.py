@@ -1,0 +1,77 @@
+"""Whether a bag looks like those that a task was taught."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from histocl.learners.panel.packing import Tensors
+from histocl.learners.panel.solving import regularised_root
+from histocl.learners.panel.sums import Sums
+from histocl.settings import FamiliaritySettings
+
+_FOLDS = 10
+
+
+class Familiarity:
+    """The Mahalanobis distance to the task's nearest class, over the distance that few exceed.
+
+    Each task has its own yardstick. Under a shared one, an organ whose slides vary little would
+    look more familiar than the organs that were taught.
+    """
+
+    def __init__(self, settings: FamiliaritySettings) -> None:
+        self.settings = settings
+        self._sums: Sums | None = None
+        self._whitening = self._centres = torch.zeros(0, 0)
+        self._limit = torch.zeros(2, dtype=torch.float64)  # count, and sum of logarithms
+
+    def learn(self, sketches: Tensor, labels: Tensor, cases: Sequence[str], val: Tensor) -> None:
+        """Add ``[B, S]`` training sketches. They and the ``[V, S]`` others move the limit."""
+        before = self._sums or Sums(sketches.shape[1])
+        places = {case: place for place, case in enumerate(dict.fromkeys(cases))}
+        folds = torch.tensor([places[case] % _FOLDS for case in cases])
+        found = []
+        for fold in folds.unique():  # a slide's distance is only honest if its patient is left out
+            rest = folds != fold
+            if rest.any() or before.mass:
+                self._fit(before, sketches[rest], labels[rest])
+                found.append(self._distances(sketches[~rest]))
+        self._sums = self._fit(before, sketches, labels)
+        distances = torch.cat([*found, self._distances(val)]).sort().values
+        rank = min(len(distances), math.ceil((len(distances) + 1) * (1 - self.settings.flagged)))
+        if rank and distances[rank - 1] > 0:
+            self._limit += len(distances) * torch.tensor([1, math.log(distances[rank - 1])])
+
+    def strangeness(self, sketch: Tensor) -> float:
+        """Above 1 for an unfamiliar ``[S]`` sketch; 0 until there are slides to compare with."""
+        count, logs = self._limit.tolist()
+        return float(self._distances(sketch[None])) / math.exp(logs / count) if count else 0.0
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """What prediction needs, and what only further learning needs."""
+        assert self._sums is not None
+        solved = {"whitening": self._whitening, "centres": self._centres, "limit": self._limit}
+        return solved, self._sums.state()
+
+    def load_state(self, solved: Tensors, sums: Tensors | None) -> None:
+        """Take back what `state` gave."""
+        self._whitening, self._centres = solved["whitening"], solved["centres"]
+        self._limit = solved["limit"]
+        if sums is not None:
+            self._sums = Sums(len(self._whitening))
+            self._sums.load_state(sums)
+
+    def _fit(self, before: Sums, sketches: Tensor, labels: Tensor) -> Sums:
+        sums = before.copy()
+        sums.expect(labels.bincount(minlength=len(before.counts)))
+        sums.add(sketches, labels)
+        root = regularised_root(sums.covariance(), self.settings.ridge)
+        self._whitening = torch.linalg.inv(root).T.float().contiguous()
+        self._centres = sums.means[sums.counts > 0].float() @ self._whitening
+        return sums
+
+    def _distances(self, sketches: Tensor) -> Tensor:
+        points, exactly = sketches @ self._whitening, "donot_use_mm_for_euclid_dist"
+        return torch.cdist(points, self._centres, compute_mode=exactly).amin(1)

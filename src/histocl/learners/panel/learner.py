@@ -1,0 +1,110 @@
+"""The panel as a `Learner`: p(class) = p(task, from triage) x p(class, from the task's panel)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from histocl.data.classes import Classes
+from histocl.data.examples import Example, Update
+from histocl.learners.base import Answer, Learner, State
+from histocl.learners.panel.lens import Lens
+from histocl.learners.panel.solving import Linear, balanced_ridge
+from histocl.learners.panel.task import TaskPanel
+from histocl.learners.panel.trust import Trust
+from histocl.networks.bag_network import random_tiles
+from histocl.runtime import Runtime, seeded
+from histocl.settings import PanelSettings
+
+
+class PanelLearner(Learner):
+    """Keeps sums and small networks, and no example."""
+
+    def __init__(self, settings: PanelSettings, width: int, seed: int, runtime: Runtime) -> None:
+        self.settings, self.seed = settings, seed
+        with seeded(seed, "lens"):
+            self.lens = Lens(width, settings.triage, runtime)
+        self.classes = Classes()
+        self.tasks: list[TaskPanel] = []
+        self._triage = Linear(torch.zeros(0, 0), torch.zeros(0))
+        self._trust = Trust([12.0], spread=0.5)
+
+    def learn(self, update: Update) -> None:
+        if not self.tasks:
+            with seeded(self.seed, "standardiser"):
+                most = self.settings.triage.max_tiles
+                self.lens.standardiser.fit(random_tiles(e.load(), most) for e in update.train)
+        self._grow(update.classes)
+        checks = {}
+        for number in update.tasks:
+            task, name = self.tasks[number], self.classes.tasks[number]
+            train, val = (self._within(number, part) for part in (update.train, update.val))
+            # Seeded by the task and its own past, so that other tasks' order changes nothing.
+            with seeded(self.seed, name, task.sums.counts.tolist() if task.sums else []):
+                checks[number] = task.learn(train, val, name)
+        sums = [task.sums for task in self.tasks if task.sums]
+        self._triage = balanced_ridge(sums, self.settings.triage.ridge)
+        for number, units in checks.items():
+            right = (self._owners() == number).expand(len(units), -1)
+            self._trust.observe(self._triage(units)[..., None], right)
+
+    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+        summary = self.lens.summarise(item)
+        shares = {task: torch.tensor(1.0)} if task is not None else self._shares(summary.units)
+        probabilities = torch.zeros(len(self.classes), dtype=torch.float64)
+        best, attention = -1.0, None
+        for number, share in shares.items():
+            within, tiles = self.tasks[number].answer(item, summary)
+            probabilities[self.classes.members(number)] = found = share * within
+            if found.max() > best:
+                best, attention = float(found.max()), tiles
+        choice = int(probabilities.argmax())
+        if attention is None:
+            owner = self.classes.task_of[choice]
+            attention = self.tasks[owner].evidence(item, self.classes.members(owner).index(choice))
+        strangeness = min(self.tasks[n].familiarity.strangeness(summary.sketch) for n in shares)
+        return Answer(probabilities, choice, strangeness, attention)
+
+    def state(self) -> State:
+        parts = {
+            "lens": self.lens.state(),
+            "triage": {**vars(self._triage), "trust": self._trust.losses},
+        }
+        for number, task in enumerate(self.tasks):
+            parts[f"task-{number}"], parts[f"sums-{number}"] = task.state()
+        return parts
+
+    def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:
+        self.lens.load_state(state["lens"])
+        triage = state["triage"]
+        self._triage, self._trust.losses = (
+            Linear(triage["weights"], triage["bias"]),
+            triage["trust"],
+        )
+        self._grow(history[-1])
+        with seeded("loading"):  # building a specialist draws its first weights
+            for number, task in enumerate(self.tasks):
+                task.load_state(
+                    state[f"task-{number}"], state[f"sums-{number}"] if resume else None
+                )
+
+    def _grow(self, classes: Classes) -> None:
+        self.classes = classes
+        self.tasks += [
+            TaskPanel(self.lens, self.settings) for _ in classes.tasks[len(self.tasks) :]
+        ]
+
+    def _within(self, task: int, examples: Sequence[Example]) -> list[Example]:
+        """A task's examples, with their classes numbered within it."""
+        places = {label: place for place, label in enumerate(self.classes.members(task))}
+        return [replace(e, label=places[e.label]) for e in examples if e.label in places]
+
+    def _owners(self) -> Tensor:
+        """``[C]``: the task of each of triage's columns."""
+        return torch.tensor(sorted(self.classes.task_of))
+
+    def _shares(self, units: Tensor) -> dict[int, Tensor]:
+        """Each task's probability."""
+        columns = (self._triage(units) * self._trust.factors()).softmax(0)
+        return dict(enumerate(columns.new_zeros(len(self.tasks)).index_add(0, self._owners(), columns)))

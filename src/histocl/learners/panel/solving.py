@@ -1,0 +1,57 @@
+"""Linear classifiers in closed form, from `Sums`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from histocl.learners.panel.sums import Sums
+
+
+@dataclass(frozen=True)
+class Linear:
+    """``weights`` ``[H, C]`` and ``bias`` ``[C]``."""
+
+    weights: Tensor
+    bias: Tensor
+
+    def __call__(self, units: Tensor) -> Tensor:
+        """``[..., H]`` to ``[..., C]`` scores."""
+        return units @ self.weights + self.bias
+
+
+def balanced_ridge(tasks: Sequence[Sums], ridge: float) -> Linear:
+    """Ridge regression on one-hot classes, each counting the same. Columns go task by task."""
+    means = torch.cat([sums.means for sums in tasks])
+    centre, classes = means.mean(0), len(means)
+    within = torch.zeros(len(centre), len(centre), dtype=torch.float64)
+    for sums in tasks:
+        within += sums.covariance() * len(sums.means) / classes
+    offsets = means - centre
+    factor = regularised_root(within + offsets.T @ offsets / classes, ridge)
+    weights = torch.cholesky_solve(offsets.T / classes, factor)
+    return Linear(weights.float().contiguous(), (1 / classes - centre @ weights).float())
+
+
+def discriminant(sums: Sums, ridge: float) -> Linear:
+    """Linear discriminant analysis with equal priors: scores are log-odds.
+
+    The mean of a small class is noisy, so it lies farther from new examples than it should. The
+    bias gives that distance back; without it, rare classes are rarely chosen.
+    """
+    centre, covariance = sums.means.mean(0), sums.covariance()
+    offsets = sums.means - centre
+    inverse = torch.cholesky_inverse(regularised_root(covariance, ridge, offsets.square().mean()))
+    weights = inverse @ offsets.T
+    noise = (inverse * covariance).sum() / sums.counts
+    bias = (noise - (offsets * weights.T).sum(1)) / 2 - centre @ weights
+    return Linear(weights.float().contiguous(), bias.float())
+
+
+def regularised_root(covariance: Tensor, ridge: float, more: Tensor | float = 0.0) -> Tensor:
+    """The Cholesky factor, once ``ridge`` times the mean variance (and ``more``) is added."""
+    variance = float(covariance.diagonal().mean() + more) or 1.0
+    shifted = covariance.clone()
+    shifted.diagonal().add_(ridge * variance)
+    return torch.linalg.cholesky(shifted)

@@ -1,0 +1,128 @@
+"""A small attention network for some of one task's classes, and how it is trained."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import cast
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from histocl.data.examples import Example, balancing_weights
+from histocl.learners.panel.packing import Tensors, group, nest
+from histocl.networks.bag_network import random_tiles
+from histocl.networks.gated_attention import GatedAttention, pool
+from histocl.networks.standardiser import Standardiser
+from histocl.progress import track
+from histocl.runtime import Runtime
+from histocl.settings import SpecialistSettings
+
+_STEPS_PER_ROUND = (10, 200)
+_TILES_PER_STEP = 64  # at least, so that bags of one do not learn from a handful of tiles a step
+_CHUNK = 4096
+
+
+class Specialist:
+    """Tells ``classes``, numbered within the task, apart. ``taught`` counts its examples."""
+
+    def __init__(
+        self, classes: Sequence[int], inputs: int, settings: SpecialistSettings, runtime: Runtime
+    ) -> None:
+        self.classes, self.settings, self.runtime = list(classes), settings, runtime
+        self.taught = 0
+        s = settings
+        self._standardiser = Standardiser(inputs).to(runtime.device)
+        self._network = GatedAttention(inputs, len(classes), s.members, s.width, s.dropout)
+        self._network.to(runtime.device).eval()
+
+    def learn(self, train: Sequence[Example], val: Sequence[Example], title: str) -> None:
+        """Train on more cases, then meet the old weights in proportion to the cases of each."""
+        if not self.taught:
+            self._standardiser.fit(random_tiles(e.load(), self.settings.max_tiles) for e in train)
+        best = self._train(train, val, title)
+        self.taught += len(train)
+        for name, weight in self._network.state_dict().items():
+            # Rounded as they will be stored, so that saving changes no answer.
+            weight.copy_(weight.lerp(best[name], len(train) / self.taught).half())
+
+    def read(self, bag: Tensor) -> tuple[Tensor, Tensor]:
+        """An ``[N, D]`` bag's ``[K]`` logits, and its tiles' ``[N]`` attention logits."""
+        return self._read(self._network, bag)
+
+    def state(self) -> dict[str, Tensor]:
+        """Weights in float16, which halves what prediction has to read."""
+        network = {name: weight.half() for name, weight in self._network.state_dict().items()}
+        return {
+            "classes": torch.tensor(self.classes),
+            "taught": torch.tensor(self.taught),
+            **nest(network=network, standardiser=self._standardiser.state_dict()),
+        }
+
+    def load_state(self, state: Tensors) -> None:
+        """Take back what `state` gave."""
+        self.taught = int(state["taught"])
+        self._network.load_state_dict(group(state, "network"))
+        self._standardiser.load_state_dict(group(state, "standardiser"))
+
+    @torch.no_grad()
+    def _read(self, network: GatedAttention, bag: Tensor) -> tuple[Tensor, Tensor]:
+        with self.runtime.for_bags(bag.numel()).autocast():
+            parts = (self._standardiser(p.to(self.runtime.device)) for p in bag.split(_CHUNK))
+            read = torch.cat([network.read_tiles(part) for part in parts], 1)
+        return pool(read).cpu(), read[..., 0].mean(0).cpu()
+
+    def _train(self, train: Sequence[Example], val: Sequence[Example], title: str) -> Tensors:
+        """The running average of the weights, from the round with the best validation loss."""
+        s = self.settings
+        network = copy.deepcopy(self._network).train()
+        optimiser = torch.optim.AdamW(
+            network.parameters(), s.rate, weight_decay=s.weight_decay, fused=True
+        )
+        average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(0.95)).eval()
+        averaged = cast(GatedAttention, average.module)
+        batch = max(s.batch, _TILES_PER_STEP // max(len(e.load()) for e in train[:8]))
+        steps = min(max(len(train) // batch, _STEPS_PER_ROUND[0]), _STEPS_PER_ROUND[1])
+        chances = balancing_weights([example.label for example in train])
+        present = torch.tensor([c in {example.label for example in train} for c in self.classes])
+        best_loss, best_round, best = math.inf, 0, None
+        for number in track(range(s.rounds), f"{title}: training the specialist"):
+            for picks in chances.multinomial(steps * batch, replacement=True).view(steps, batch):
+                optimiser.zero_grad()
+                self._loss(network, [train[i] for i in picks.tolist()], present).backward()
+                torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
+                optimiser.step()
+                average.update_parameters(network)
+            loss = self._validation_loss(averaged, val) if val else -number
+            if best is None or loss < best_loss:
+                best_loss, best_round, best = (
+                    loss,
+                    number,
+                    copy.deepcopy(averaged.state_dict()),
+                )
+            elif number - best_round >= s.patience:
+                break
+        assert best is not None
+        return best
+
+    def _loss(self, network: GatedAttention, batch: Sequence[Example], present: Tensor) -> Tensor:
+        s, device = self.settings, self.runtime.device
+        bags = []
+        for example in batch:
+            bag = example.load()
+            bag = random_tiles(bag, min(s.max_tiles, math.ceil((1 - s.tile_dropout) * len(bag))))
+            shift = s.slide_noise * torch.randn(bag.shape[1])
+            bags.append(self._standardiser(bag.to(device)) + shift.to(device))
+        with self.runtime.for_bags(sum(bag.numel() for bag in bags)).autocast():
+            logits = network(bags).float().where(present.to(device), -torch.inf)
+        targets = self._targets(batch).to(device).expand(len(logits), -1)
+        return F.cross_entropy(logits.transpose(1, 2), targets)
+
+    def _validation_loss(self, network: GatedAttention, val: Sequence[Example]) -> float:
+        logits = torch.stack([self._read(network, example.load())[0] for example in val])
+        losses = F.cross_entropy(logits, self._targets(val), reduction="none")
+        return float(losses @ balancing_weights([example.label for example in val]))
+
+    def _targets(self, examples: Sequence[Example]) -> Tensor:
+        return torch.tensor([self.classes.index(example.label) for example in examples])

@@ -1,0 +1,157 @@
+"""All that the panel knows of one task. No other task's update touches it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count, takewhile
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from histocl.data.examples import Example
+from histocl.learners.panel.familiarity import Familiarity
+from histocl.learners.panel.lens import Lens, Summary
+from histocl.learners.panel.packing import Tensors, group, nest
+from histocl.learners.panel.solving import Linear, discriminant
+from histocl.learners.panel.specialist import Specialist
+from histocl.learners.panel.sums import Sums
+from histocl.learners.panel.trust import Trust
+from histocl.progress import track
+from histocl.settings import PanelSettings
+
+_CHUNK = 256  # summaries in memory at once
+
+
+@dataclass
+class _Voice:
+    """A specialist, and the weights of (triage, specialist) in their blend."""
+
+    specialist: Specialist
+    trust: Trust
+
+
+class TaskPanel:
+    """Chooses among one task's classes, which it numbers from 0."""
+
+    def __init__(self, lens: Lens, settings: PanelSettings) -> None:
+        self.lens, self.settings = lens, settings
+        self.familiarity = Familiarity(settings.familiarity)
+        self.sums: Sums | None = None
+        self._linear = Linear(torch.zeros(0, 0), torch.zeros(0))
+        self._trust = Trust([0.4], spread=0.5)
+        self._voices: list[_Voice] = []
+
+    def learn(self, train: Sequence[Example], val: Sequence[Example], title: str) -> Tensor:
+        """Add cases or classes. Returns the validation examples' ``[V, H]`` units."""
+        labels = torch.tensor([example.label for example in train])
+        sketches = self._add_to_sums(train, labels, title)
+        assert self.sums is not None
+        self._linear = discriminant(self.sums, self.settings.triage.task_ridge)
+        units, checks = (
+            torch.zeros(len(val), self.settings.triage.width),
+            sketches.new_zeros(len(val), sketches.shape[1]),
+        )
+        for row, example in enumerate(val):
+            summary = self.lens.summarise(example.load())
+            units[row], checks[row] = summary.units, summary.sketch
+        self.familiarity.learn(sketches, labels, [example.case for example in train], checks)
+        scores = self._linear(units)
+        right = F.one_hot(
+            torch.tensor([e.label for e in val], dtype=torch.long), scores.shape[1]
+        ).bool()
+        self._trust.observe(scores[..., None], right)
+        if len(present := labels.unique().tolist()) > 1:
+            voice = self._voice_for(present)
+            own = voice.specialist.classes
+            rows = [row for row, example in enumerate(val) if example.label in own]
+            voice.specialist.learn(train, [val[row] for row in rows], title)
+            if rows:
+                logits = torch.stack([voice.specialist.read(val[row].load())[0] for row in rows])
+                voice.trust.observe(
+                    torch.stack([scores[rows][:, own], logits], -1), right[rows][:, own]
+                )
+        return units
+
+    def answer(self, bag: Tensor, summary: Summary) -> tuple[Tensor, Tensor | None]:
+        """``[C]`` probabilities, and ``[N]`` attention logits if the task has a specialist.
+
+        Triage shares out the probability. A specialist then redivides what its own classes got;
+        where a wider specialist has spoken already, in proportion to their examples.
+        """
+        scores = self._linear(summary.units).double()
+        probabilities = (scores * self._trust.factors()).softmax(0)
+        heard: list[Specialist] = []
+        attention = []
+        for voice in sorted(self._voices, key=lambda voice: -len(voice.specialist.classes)):
+            specialist, own = voice.specialist, voice.specialist.classes
+            logits, tiles = specialist.read(bag)
+            blend = (torch.stack([scores[own], logits], -1) @ voice.trust.factors()).softmax(0)
+            rivals = sum(other.taught for other in heard if set(own) <= set(other.classes))
+            share = specialist.taught / (specialist.taught + rivals)
+            probabilities[own] = probabilities[own].lerp(blend * probabilities[own].sum(), share)
+            heard.append(specialist)
+            attention.append(tiles)
+        choice = int(probabilities.argmax())
+        knowing = [tiles for s, tiles in zip(heard, attention, strict=True) if choice in s.classes]
+        return probabilities, torch.stack(knowing).mean(0) if knowing else None
+
+    def evidence(self, bag: Tensor, label: int) -> Tensor:
+        """``[N]``: what each tile adds to triage's score for a class."""
+        return self.lens.along(bag, self._linear.weights[:, label])
+
+    def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """What prediction needs, and what only further learning needs."""
+        assert self.sums is not None
+        solved, sums = self.familiarity.state()
+        voices = {
+            f"specialist{number}": {**voice.specialist.state(), "trust": voice.trust.losses}
+            for number, voice in enumerate(self._voices)
+        }
+        triage = {**vars(self._linear), "trust": self._trust.losses}
+        return (
+            nest(triage=triage, familiarity=solved, **voices),
+            nest(triage=self.sums.state(), familiarity=sums),
+        )
+
+    def load_state(self, solved: Tensors, sums: Tensors | None) -> None:
+        """Take back what `state` gave."""
+        self._linear = Linear(solved["triage.weights"], solved["triage.bias"])
+        self._trust.losses = solved["triage.trust"]
+        for state in takewhile(bool, (group(solved, f"specialist{n}") for n in count())):
+            voice = self._add_voice(state["classes"].tolist())
+            voice.specialist.load_state(state)
+            voice.trust.losses = state["trust"]
+        own = None if sums is None else group(sums, "familiarity")
+        self.familiarity.load_state(group(solved, "familiarity"), own)
+        if sums is not None:
+            self.sums = Sums(self.settings.triage.width)
+            self.sums.load_state(group(sums, "triage"))
+
+    def _add_to_sums(self, train: Sequence[Example], labels: Tensor, title: str) -> Tensor:
+        """Returns the examples' ``[B, S]`` sketches."""
+        self.sums = sums = self.sums or Sums(self.settings.triage.width)
+        sums.expect(labels.bincount(minlength=len(sums.counts)))
+        sketches = []
+        for start in track(range(0, len(train), _CHUNK), f"{title}: summing"):
+            found = [self.lens.summarise(e.load()) for e in train[start : start + _CHUNK]]
+            own = labels[start : start + _CHUNK]
+            sums.add(torch.stack([summary.units for summary in found]), own)
+            # How tiles differ within a slide hints at how slides differ, and there are far more.
+            deviations = [summary.deviations for summary in found]
+            owners = own.repeat_interleave(torch.tensor([len(rows) for rows in deviations]))
+            sums.widen(torch.cat(deviations) * self.settings.triage.tile_weight**0.5, owners)
+            sketches += [summary.sketch for summary in found]
+        return torch.stack(sketches)
+
+    def _voice_for(self, classes: list[int]) -> _Voice:
+        """The narrowest specialist that knows all these classes, or a new one."""
+        able = [voice for voice in self._voices if set(classes) <= set(voice.specialist.classes)]
+        return (
+            min(able, key=lambda v: len(v.specialist.classes)) if able else self._add_voice(classes)
+        )
+
+    def _add_voice(self, classes: list[int]) -> _Voice:
+        inputs = len(self.lens.standardiser.mean)
+        specialist = Specialist(classes, inputs, self.settings.specialist, self.lens.runtime)
+        self._voices.append(_Voice(specialist, Trust([0.3, 0.5], spread=0.4)))
+        return self._voices[-1]

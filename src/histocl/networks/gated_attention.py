@@ -1,0 +1,48 @@
+"""Gated-attention pooling (Ilse et al., 2018), as a committee that runs in one matrix product."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class GatedAttention(nn.Module):
+    """M independent members, each of which weighs a bag's tiles and averages their evidence."""
+
+    def __init__(self, inputs: int, classes: int, members: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.members, self.dropout = members, dropout
+        gate = max(1, width // 2)
+        self.hidden = nn.Linear(inputs, members * width)
+        self.gates = _uniform(members, width, 2 * gate)
+        self.gate_bias = nn.Parameter(torch.zeros(members, 1, 2 * gate))
+        self.attention = _uniform(members, gate, 1)
+        self.evidence = _uniform(members, width, classes)
+        self.bias = nn.Parameter(torch.zeros(members, 1, classes))
+
+    def read_tiles(self, tiles: Tensor) -> Tensor:
+        """``[N, D]`` to ``[M, N, 1 + C]``: each tile's attention logit, then its class logits."""
+        hidden = self.hidden(tiles).relu().unflatten(1, (self.members, -1)).transpose(0, 1)
+        content, gate = torch.baddbmm(self.gate_bias, hidden, self.gates).chunk(2, -1)
+        # Hidden units drop out for a whole step, which costs nothing per tile.
+        kept = F.dropout(torch.ones_like(self.evidence[..., :1]), self.dropout, self.training)
+        evidence = torch.baddbmm(self.bias, hidden, self.evidence * kept)
+        return torch.cat([(content.tanh() * gate.sigmoid()) @ self.attention, evidence], -1).float()
+
+    def forward(self, bags: Sequence[Tensor]) -> Tensor:
+        """B bags to their ``[M, B, C]`` logits."""
+        read = self.read_tiles(torch.cat(list(bags)))
+        sizes = torch.tensor([len(bag) for bag in bags], device=read.device)
+        numbers = torch.arange(len(bags), device=read.device)
+        owns = numbers[:, None] == numbers.repeat_interleave(sizes)
+        return read[:, None, :, 0].where(owns, -torch.inf).softmax(-1) @ read[..., 1:]
+
+
+def pool(read: Tensor) -> Tensor:
+    """One bag's ``[M, N, 1 + C]`` readings to the members' mean ``[C]`` logits."""
+    return (read[..., :1].softmax(1) * read[..., 1:]).sum(1).mean(0)
+
+
+def _uniform(members: int, inputs: int, outputs: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-1, 1) / inputs**0.5)

@@ -1,0 +1,128 @@
+"""Small synthetic cohorts, as examples in memory and as files."""
+
+import csv
+import hashlib
+
+import h5py
+import torch
+
+from histocl.data.classes import Classes
+from histocl.data.examples import Example, Update
+from histocl.learners.methods import build_learner, resolve_settings
+from histocl.learners.scoring import judge
+from histocl.runtime import Runtime, derive_seed
+
+WIDTH = 16
+CPU = Runtime.choose("cpu", "float32")
+TASKS = {
+    "lung": ["adenocarcinoma", "squamous cell carcinoma"],
+    "kidney": ["chromophobe", "clear cell", "papillary"],
+    "cervix": ["adenocarcinoma", "squamous cell carcinoma"],
+}
+_SMALL_NETWORK = {
+    "network.width": 32,
+    "network.feedforward": 32,
+    "training.rate": 1e-2,
+    "training.epochs": 2,
+    "training.min_steps": 5,
+}
+_SMALL_PANEL = {"triage.width": 128, "specialist.width": 16, "specialist.rounds": 4}
+
+
+def small(method):
+    """Settings under which a method learns these cohorts in a moment."""
+    return dict(_SMALL_PANEL if method == "panel" else _SMALL_NETWORK)
+
+
+def learner(method, runtime=CPU, width=WIDTH, **changes):
+    """An untrained learner. In ``changes``, two underscores stand for a dot."""
+    changes = small(method) | {name.replace("__", "."): v for name, v in changes.items()}
+    return build_learner(method, resolve_settings(method, "default", changes), width, 0, runtime)
+
+
+def normal(*shape, key):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(derive_seed(key)))
+
+
+def bag(task, label, name, spread=0.3):
+    """Tiles about a centre that the task and the class set, shifted a little for each slide."""
+    centre = 0.7 * normal(WIDTH, key=task) + 0.7 * normal(WIDTH, key=(task, label))
+    tiles = 3 + derive_seed(name) % 10
+    return centre + spread * normal(WIDTH, key=name) + 0.5 * normal(tiles, WIDTH, key=(name, 1))
+
+
+def examples(classes, task, part, count, labels=None, spread=0.3):
+    found = []
+    for label in labels or TASKS[task]:
+        for number in range(count):
+            name = f"{task}-{label}-{part}-{number}"
+            load = bag(task, label, name, spread).detach
+            found.append(Example(name, name, classes.find(task, label), load))
+    return found
+
+
+def updates(order=tuple(TASKS), count=12, spread=0.3):
+    classes, found = Classes(), []
+    for task in order:
+        classes = classes.extended(task, TASKS[task])
+        parts = (("train", count), ("val", max(4, count // 4)))
+        found.append(Update(classes, *(examples(classes, task, *p, spread=spread) for p in parts)))
+    return found
+
+
+def taught(method, order=tuple(TASKS), **changes):
+    """A learner that has learned the tasks, and the classes that it knows."""
+    model = learner(method, **changes)
+    for update in updates(order):
+        model.learn(update)
+    return model, update.classes
+
+
+def verdicts(model, classes, task, count=15, spread=0.3):
+    """(not told, told) on unseen slides of a task."""
+    return judge(model, examples(classes, task, "test", count, spread=spread), classes, "")
+
+
+def write_table(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
+
+
+def write_bag(path, features, **attributes):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("features", data=features).attrs.update(attributes)
+
+
+class Cohort:
+    """``slides.csv`` and ``features/`` in a folder: 8 train, 3 val and 4 test slides a class."""
+
+    def __init__(self, folder):
+        self.folder, self.features, self.rows = folder, folder / "features", []
+        self.features.mkdir(parents=True)
+        for task, labels in TASKS.items():
+            for place, label in enumerate(labels):
+                for number, split in enumerate(["train"] * 8 + ["val"] * 3 + ["test"] * 4):
+                    name = f"{task}-{place}-{number:02d}"
+                    write_bag(self.file(name), bag(task, label, name))
+                    row = {"slide_id": name, "case_id": f"p-{name}", "task": task}
+                    self.rows.append({**row, "label": label, "split": split})
+        self.table = self.write(self.rows, "slides.csv")
+
+    def file(self, name):
+        return self.features / f"{name}.h5"
+
+    def write(self, rows, name="other.csv", without=()):
+        kept = [{k: v for k, v in row.items() if k not in without} for row in rows]
+        return write_table(self.folder / name, kept)
+
+    def of(self, task):
+        return [dict(row) for row in self.rows if row["task"] == task]
+
+
+def snapshot(folder):
+    """Every file under a folder, by the hash of its bytes."""
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): hashlib.sha256(path.read_bytes()).digest() for path in files}

@@ -1,0 +1,63 @@
+"""Our attention against the nystrom-attention package and PyTorch's own."""
+
+import pytest
+import torch
+from nystrom_attention import NystromAttention as Peer
+from torch import nn
+from torch.nn import functional as F
+
+from histocl.networks.nystrom import EncoderLayer, NystromAttention, pseudo_inverse, segment_means
+
+
+def real(x):
+    return torch.ones(x.shape[:2], dtype=torch.bool)
+
+
+@pytest.mark.parametrize("tiles", [64, 208])
+def test_output_and_gradient_match_the_package(tiles):
+    ours = NystromAttention(width=32, heads=4, landmarks=16, exact_tiles=1)
+    peer = Peer(dim=32, dim_head=8, heads=4, num_landmarks=16, pinv_iterations=6)
+    peer.to_qkv.weight.data = ours.qkv.weight.data
+    peer.to_out[0].load_state_dict(ours.out.state_dict())
+    peer.res_conv.weight.data = ours.kernel.data[:, None, :, None]
+    x = (2 * torch.randn(1, tiles, 32)).requires_grad_()
+    found, expected = ours(x, real(x)), peer(x)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    gradients = [torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+def test_a_short_bag_takes_exact_attention():
+    ours = NystromAttention(width=32, heads=4, landmarks=16, exact_tiles=1)
+    ours.kernel.data.zero_()
+    peer = nn.MultiheadAttention(32, 4, batch_first=True)
+    peer.in_proj_weight.data = ours.qkv.weight.data
+    peer.out_proj.load_state_dict(ours.out.state_dict())
+    x = torch.randn(2, 11, 32)
+    torch.testing.assert_close(ours(x, real(x)), peer(x, x, x)[0])
+
+
+@pytest.mark.parametrize("tiles", [1, 5, 66, 67, 200])
+def test_the_banded_product_is_a_depthwise_convolution(tiles):
+    ours = NystromAttention(width=8, heads=2, landmarks=4, exact_tiles=1)
+    v = torch.randn(3, 2, tiles, 4)
+    expected = F.conv2d(v, ours.kernel[:, None, :, None], padding=(16, 0), groups=2)
+    torch.testing.assert_close(ours._convolve(v), expected)
+
+
+def test_landmarks_of_an_uneven_bag_hold_no_padding():
+    means = segment_means(torch.arange(1.0, 8).view(1, 1, 7, 1), 3)
+    assert means.flatten().tolist() == [2, 4.5, 6.5]
+
+
+def test_the_iteration_inverts_a_well_conditioned_matrix():
+    a = (4 * torch.eye(6) + torch.randn(2, 3, 6, 6) / 3).softmax(-1)
+    torch.testing.assert_close(pseudo_inverse(a), torch.linalg.inv(a))
+
+
+def test_the_layer_normalises_the_branch_and_not_the_skip():
+    layer = EncoderLayer(NystromAttention(8, 2, 4, 1), dropout=0)
+    x = 5 * torch.randn(1, 9, 8)
+    torch.testing.assert_close(
+        layer(x, real(x)), x + F.layer_norm(layer.attention(x, real(x)), [8])
+    )

@@ -1,0 +1,52 @@
+"""A model that is saved, closed and opened again goes on as if it had never stopped."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from synthetic import Cohort, small
+
+import histocl
+
+METHODS = ["panel", "cosformer", "derpp", "ewc", "finetune"]
+_GO_ON = """
+import histocl, sys
+for model in sys.argv[2:]:
+    histocl.learn(model, sys.argv[1], tasks=["kidney", "cervix"], device="cpu")
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("resume")
+    cohort = Cohort(folder)
+    for method in METHODS:
+        options = {"method": method, "settings": small(method), "device": "cpu"}
+        histocl.learn(folder / f"{method}-whole", cohort.table, **options)
+        histocl.learn(folder / f"{method}-parts", cohort.table, tasks="lung", **options)
+    for row in cohort.of("lung"):
+        cohort.file(row["slide_id"]).unlink()
+    models = [folder / f"{method}-parts" for method in METHODS]
+    subprocess.run([sys.executable, "-c", _GO_ON, cohort.table, *models], check=True)
+    return folder
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_new_process_without_the_old_files_stores_the_same_bytes(folder, method):
+    whole, parts = (folder / f"{method}-{kind}" for kind in ("whole", "parts"))
+    hashes = [json.loads((m / "versions/3.json").read_text())["files"] for m in (whole, parts)]
+    assert hashes[0] == hashes[1]
+    assert histocl.predict(whole, folder / "features") == histocl.predict(
+        parts, folder / "features"
+    )
+
+
+def test_the_order_of_the_rows_plays_no_part_but_the_seed_does(cohort, tmp_path):
+    def answers(name, rows, seed):
+        table = cohort.write(rows, without=["split"])
+        histocl.learn(tmp_path / name, table, seed=seed, settings=small("panel"), device="cpu")
+        return histocl.predict(tmp_path / name, cohort.features)
+
+    rows = cohort.of("lung")
+    assert answers("a", rows, 0) == answers("b", rows[::-1], 0) != answers("c", rows, 1)

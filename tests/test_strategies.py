@@ -1,0 +1,92 @@
+"""Each strategy's loss against a plain computation, and its effect where fine-tuning forgets."""
+
+import pytest
+import torch
+from synthetic import CPU, learner, taught, updates, verdicts
+from torch.nn import functional as F
+
+from histocl.strategies.base import Lesson
+
+LONGER = {"training__old_rate": 1, "training__epochs": 5, "training__min_steps": 20}
+WORDS = {"network__projection": "experts", "network__head": "words"}
+LINEAR = {"network__projection": "linear", "network__head": "linear"}
+
+
+def first_task_score(method, **changes):
+    return verdicts(*taught(method, **LONGER, **changes), "lung")[0].scores()["balanced_accuracy"]
+
+
+def test_finetune_learns_and_then_forgets():
+    model, classes = taught("finetune", ["lung"], **LONGER)
+    assert verdicts(model, classes, "lung")[0].scores()["balanced_accuracy"] > 0.95
+    assert first_task_score("finetune") < 0.5
+
+
+@pytest.mark.parametrize("network", [WORDS, LINEAR], ids=["words", "linear"])
+@pytest.mark.parametrize("method", ["cosformer", "derpp"])
+def test_replay_remembers_with_either_network(method, network):
+    assert first_task_score(method, **network) > 0.9
+
+
+@pytest.mark.parametrize("method", ["cosformer", "derpp"])
+def test_the_replay_loss_is_the_three_terms_of_eq_14(method):
+    weights = {"strategy__logit_weight": 0.7, "strategy__label_weight": 0.3}
+    model, _ = taught(method, ["lung", "kidney"], memory__size=5, **weights)
+    update = updates()[2]
+    model._grow(update.classes)
+    for weight in model.network.parameters():
+        weight.data += 0.05 * torch.randn_like(weight)
+
+    def plain(example):
+        label = torch.tensor([example.label])
+        logits, steps = model.network([example.load()]).logits(label)
+        words = model.network.head.vocabulary.phrases[label] if method == "cosformer" else [label]
+        real = logits[0, :steps]
+        return real, F.cross_entropy(real, torch.tensor(words), reduction="sum")
+
+    batch, past = update.train[10:14], model.kept()
+    present = sum(plain(example)[1] for example in batch) / 4
+    replayed = sum(plain(kept)[1] for kept in past) / 5
+    drift = sum(F.mse_loss(plain(k)[0][:, : k.logits.shape[1]], k.logits) for k in past) / 5
+    found = model.strategy.loss(Lesson(update, model.network, CPU), batch)
+    assert drift > 0.01
+    torch.testing.assert_close(found, present + 0.3 * replayed + 0.7 * drift)
+
+
+def test_the_fisher_is_the_mean_squared_gradient_of_single_examples():
+    model, _ = taught("ewc", ["lung"])
+    train = updates()[0].train
+    errors = [model.predict(e.load()).probabilities - torch.eye(2)[e.label] for e in train]
+    expected = torch.stack(errors).square().mean(0)  # a bias's gradient is the error itself
+    found = model.strategy.fisher["head.output.blocks.0.bias"]
+    torch.testing.assert_close(found, expected, atol=1e-9, rtol=1e-2)
+
+
+def test_one_merged_penalty_pulls_like_one_penalty_per_update():
+    model, anchors = learner("ewc", strategy__strength=3), []
+    name, before = "projection.weight", 0
+    for update in updates():
+        model.learn(update)
+        total = model.strategy.fisher[name]
+        anchors.append((total - before, model.network.get_parameter(name).detach().clone()))
+        before = total
+    weight = model.network.get_parameter(name)
+    weight.data += torch.randn_like(weight)
+    lesson, batch = Lesson(update, model.network, CPU), update.train[:1]
+    output, labels = lesson.read(batch)
+    (pull,) = torch.autograd.grad(model.strategy.loss(lesson, batch) - output.loss(labels), weight)
+    expected = sum(3 * fisher * (weight - anchor) for fisher, anchor in anchors)
+    torch.testing.assert_close(pull, expected, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("network", [WORDS, LINEAR], ids=["words", "linear"])
+def test_ewc_holds_the_weights_that_mattered(network):
+    def drift(strength):
+        model, _ = taught("ewc", ["lung"], strategy__strength=strength, **network)
+        fisher, anchor = dict(model.strategy.fisher), dict(model.strategy.anchor)
+        for update in updates(count=60)[1:2]:
+            model.learn(update)
+        now = dict(model.network.named_parameters())
+        return sum((fisher[name] * (now[name] - anchor[name]) ** 2).sum() for name in fisher)
+
+    assert drift(1e4) < drift(0) / 3
