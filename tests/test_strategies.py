@@ -57,7 +57,7 @@ def test_the_fisher_is_the_mean_squared_gradient_of_single_examples():
     model, _ = taught("ewc", ["lung"])
     train = updates()[0].train
     errors = [model.predict(e.load()).probabilities - torch.eye(2)[e.label] for e in train]
-    expected = torch.stack(errors).square().mean(0)  # a bias's gradient is the error itself
+    expected = torch.stack(errors).square().mean(0).float()  # a bias's gradient is the error itself
     found = model.strategy.fisher["head.output.blocks.0.bias"]
     torch.testing.assert_close(found, expected, atol=1e-9, rtol=1e-2)
 

@@ -31,7 +31,7 @@ class NetworkSettings(Record):
     feedforward: Count = 256
     dropout: Share = 0.1
     tile_dropout: Share = 0.3
-    slide_noise: Weight = 0.5
+    slide_noise: Weight = 0.7
     task_hint: bool = False
     gamma: Positive = 5.0
     beta: Weight = 1.0
@@ -103,7 +103,8 @@ class SpecialistSettings(Record):
     patience: Count = 6
     dropout: Share = 0.25
     tile_dropout: Share = 0.3
-    slide_noise: Weight = 0.3
+    slide_noise: Weight = 0.4
+    focus_cost: Weight = 0.1
     max_tiles: Count = 2048
 
 

@@ -56,6 +56,7 @@ def draw_slide(path: Path, pattern: Pattern, seed: int, tiles: int = 3) -> None:
             resolution=(1e4 / MPP, 1e4 / MPP),
             resolutionunit="centimeter",
             description="Synthetic: drawn by histocl.",
+            metadata=None,
         )
 
 

@@ -77,7 +77,7 @@ class BagNetwork(Network):
         """``[B, N, D]`` to ``[B, N, W]``."""
         x = self.standardiser(tiles)
         if self.training and self.settings.slide_noise:
-            x = x + self.settings.slide_noise * torch.randn_like(x[:, :1])
+            x = x + self.standardiser.slide_shifts(len(x), self.settings.slide_noise)
         if isinstance(self.projection, ExpertConsultation):
             x = self.projection(x, mask, tasks)
         else:

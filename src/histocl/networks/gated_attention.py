@@ -30,13 +30,18 @@ class GatedAttention(nn.Module):
         evidence = torch.baddbmm(self.bias, hidden, self.evidence * kept)
         return torch.cat([(content.tanh() * gate.sigmoid()) @ self.attention, evidence], -1).float()
 
-    def forward(self, bags: Sequence[Tensor]) -> Tensor:
-        """B bags to their ``[M, B, C]`` logits."""
+    def forward(self, bags: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """B bags to their ``[M, B, C]`` logits, and the ``[M, B]`` focus of their attention.
+
+        The focus is the divergence of even weights from the attention, in nats.
+        """
         read = self.read_tiles(torch.cat(list(bags)))
         sizes = torch.tensor([len(bag) for bag in bags], device=read.device)
         numbers = torch.arange(len(bags), device=read.device)
         owns = numbers[:, None] == numbers.repeat_interleave(sizes)
-        return read[:, None, :, 0].where(owns, -torch.inf).softmax(-1) @ read[..., 1:]
+        logs = read[:, None, :, 0].where(owns, -torch.inf).log_softmax(-1)
+        focus = -logs.where(owns, 0).sum(-1) / sizes - sizes.log()
+        return logs.exp() @ read[..., 1:], focus
 
 
 def pool(read: Tensor) -> Tensor:

@@ -53,18 +53,14 @@ class PanelLearner(Learner):
         summary = self.lens.summarise(item)
         shares = {task: torch.tensor(1.0)} if task is not None else self._shares(summary.units)
         probabilities = torch.zeros(len(self.classes), dtype=torch.float64)
-        best, attention = -1.0, None
+        tile_scores = {}
         for number, share in shares.items():
-            within, tiles = self.tasks[number].answer(item, summary)
-            probabilities[self.classes.members(number)] = found = share * within
-            if found.max() > best:
-                best, attention = float(found.max()), tiles
+            within, tile_scores[number] = self.tasks[number].answer(item, summary)
+            probabilities[self.classes.members(number)] = share * within
         choice = int(probabilities.argmax())
-        if attention is None:
-            owner = self.classes.task_of[choice]
-            attention = self.tasks[owner].evidence(item, self.classes.members(owner).index(choice))
+        owner = self.classes.task_of[choice] if task is None else task
         strangeness = min(self.tasks[n].familiarity.strangeness(summary.sketch) for n in shares)
-        return Answer(probabilities, choice, strangeness, attention)
+        return Answer(probabilities, choice, strangeness, tile_scores[owner])
 
     def state(self) -> State:
         parts = {
@@ -107,4 +103,6 @@ class PanelLearner(Learner):
     def _shares(self, units: Tensor) -> dict[int, Tensor]:
         """Each task's probability."""
         columns = (self._triage(units) * self._trust.factors()).softmax(0)
-        return dict(enumerate(columns.new_zeros(len(self.tasks)).index_add(0, self._owners(), columns)))
+        return dict(
+            enumerate(columns.new_zeros(len(self.tasks)).index_add(0, self._owners(), columns))
+        )

@@ -13,6 +13,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from histocl.data.examples import Example, balancing_weights
 from histocl.learners.panel.packing import Tensors, group, nest
 from histocl.networks.bag_network import random_tiles
+from histocl.networks.base import NO_CLASS
 from histocl.networks.gated_attention import GatedAttention, pool
 from histocl.networks.standardiser import Standardiser
 from histocl.progress import track
@@ -22,6 +23,8 @@ from histocl.settings import SpecialistSettings
 _STEPS_PER_ROUND = (10, 200)
 _TILES_PER_STEP = 64  # at least, so that bags of one do not learn from a handful of tiles a step
 _CHUNK = 4096
+_PROBES = 32  # bags of each class on which the background is sought
+_NEARLY_ALL = 0.8
 
 
 class Specialist:
@@ -32,6 +35,7 @@ class Specialist:
     ) -> None:
         self.classes, self.settings, self.runtime = list(classes), settings, runtime
         self.taught = 0
+        self._background = NO_CLASS
         s = settings
         self._standardiser = Standardiser(inputs).to(runtime.device)
         self._network = GatedAttention(inputs, len(classes), s.members, s.width, s.dropout)
@@ -46,10 +50,22 @@ class Specialist:
         for name, weight in self._network.state_dict().items():
             # Rounded as they will be stored, so that saving changes no answer.
             weight.copy_(weight.lerp(best[name], len(train) / self.taught).half())
+        if self._background == NO_CLASS:
+            self._background = self._find_background(train)
 
     def read(self, bag: Tensor) -> tuple[Tensor, Tensor]:
-        """An ``[N, D]`` bag's ``[K]`` logits, and its tiles' ``[N]`` attention logits."""
+        """An ``[N, D]`` bag's ``[K]`` logits, and its tiles' ``[N, 1 + K]`` readings."""
         return self._read(self._network, bag)
+
+    def tile_scores(self, readings: Tensor, label: int) -> Tensor:
+        """``[N]``: each tile's attention logit, plus its log-odds for the class ``label``.
+
+        A background class, such as normal, is the lack of a finding, so it is scored against.
+        """
+        place, evidence = self.classes.index(label), readings[:, 1:]
+        others = evidence.index_fill(1, torch.tensor(place), -torch.inf).logsumexp(1)
+        sign = -1 if place == self._background else 1
+        return readings[:, 0] + sign * (evidence[:, place] - others)
 
     def state(self) -> dict[str, Tensor]:
         """Weights in float16, which halves what prediction has to read."""
@@ -57,12 +73,13 @@ class Specialist:
         return {
             "classes": torch.tensor(self.classes),
             "taught": torch.tensor(self.taught),
+            "background": torch.tensor(self._background),
             **nest(network=network, standardiser=self._standardiser.state_dict()),
         }
 
     def load_state(self, state: Tensors) -> None:
         """Take back what `state` gave."""
-        self.taught = int(state["taught"])
+        self.taught, self._background = int(state["taught"]), int(state["background"])
         self._network.load_state_dict(group(state, "network"))
         self._standardiser.load_state_dict(group(state, "standardiser"))
 
@@ -71,7 +88,20 @@ class Specialist:
         with self.runtime.for_bags(bag.numel()).autocast():
             parts = (self._standardiser(p.to(self.runtime.device)) for p in bag.split(_CHUNK))
             read = torch.cat([network.read_tiles(part) for part in parts], 1)
-        return pool(read).cpu(), read[..., 0].mean(0).cpu()
+        return pool(read).cpu(), read.mean(0).cpu()
+
+    def _find_background(self, train: Sequence[Example]) -> int:
+        """The class that the bulk of the tiles speaks for, in its own bags and in another's."""
+        votes = torch.zeros(len(self.classes), len(self.classes))
+        for place, label in enumerate(self.classes):
+            probes = [example for example in train if example.label == label][:_PROBES]
+            for example in probes:
+                votes[place, self.read(example.load())[1][:, 1:].mean(0).argmax()] += 1 / len(
+                    probes
+                )
+        claims = votes >= _NEARLY_ALL
+        found = (claims.diagonal() & (claims.sum(0) > 1)).nonzero()
+        return int(found[0]) if len(found) else NO_CLASS
 
     def _train(self, train: Sequence[Example], val: Sequence[Example], title: str) -> Tensors:
         """The running average of the weights, from the round with the best validation loss."""
@@ -109,15 +139,17 @@ class Specialist:
     def _loss(self, network: GatedAttention, batch: Sequence[Example], present: Tensor) -> Tensor:
         s, device = self.settings, self.runtime.device
         bags = []
-        for example in batch:
+        shifts = self._standardiser.slide_shifts(len(batch), s.slide_noise)
+        for example, shift in zip(batch, shifts, strict=True):
             bag = example.load()
             bag = random_tiles(bag, min(s.max_tiles, math.ceil((1 - s.tile_dropout) * len(bag))))
-            shift = s.slide_noise * torch.randn(bag.shape[1])
-            bags.append(self._standardiser(bag.to(device)) + shift.to(device))
+            bags.append(self._standardiser(bag.to(device)) + shift)
         with self.runtime.for_bags(sum(bag.numel() for bag in bags)).autocast():
-            logits = network(bags).float().where(present.to(device), -torch.inf)
+            logits, focus = network(bags)
+        logits = logits.float().where(present.to(device), -torch.inf)
         targets = self._targets(batch).to(device).expand(len(logits), -1)
-        return F.cross_entropy(logits.transpose(1, 2), targets)
+        # Attention has a price, so that it goes to findings and not to the most ordinary tiles.
+        return F.cross_entropy(logits.transpose(1, 2), targets) + s.focus_cost * focus.mean()
 
     def _validation_loss(self, network: GatedAttention, val: Sequence[Example]) -> float:
         logits = torch.stack([self._read(network, example.load())[0] for example in val])

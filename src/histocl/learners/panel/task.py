@@ -72,8 +72,8 @@ class TaskPanel:
                 )
         return units
 
-    def answer(self, bag: Tensor, summary: Summary) -> tuple[Tensor, Tensor | None]:
-        """``[C]`` probabilities, and ``[N]`` attention logits if the task has a specialist.
+    def answer(self, bag: Tensor, summary: Summary) -> tuple[Tensor, Tensor]:
+        """``[C]`` probabilities, and the ``[N]`` tile scores for the likeliest class.
 
         Triage shares out the probability. A specialist then redivides what its own classes got;
         where a wider specialist has spoken already, in proportion to their examples.
@@ -81,7 +81,7 @@ class TaskPanel:
         scores = self._linear(summary.units).double()
         probabilities = (scores * self._trust.factors()).softmax(0)
         heard: list[Specialist] = []
-        attention = []
+        readings = []
         for voice in sorted(self._voices, key=lambda voice: -len(voice.specialist.classes)):
             specialist, own = voice.specialist, voice.specialist.classes
             logits, tiles = specialist.read(bag)
@@ -90,14 +90,12 @@ class TaskPanel:
             share = specialist.taught / (specialist.taught + rivals)
             probabilities[own] = probabilities[own].lerp(blend * probabilities[own].sum(), share)
             heard.append(specialist)
-            attention.append(tiles)
+            readings.append(tiles)
         choice = int(probabilities.argmax())
-        knowing = [tiles for s, tiles in zip(heard, attention, strict=True) if choice in s.classes]
-        return probabilities, torch.stack(knowing).mean(0) if knowing else None
-
-    def evidence(self, bag: Tensor, label: int) -> Tensor:
-        """``[N]``: what each tile adds to triage's score for a class."""
-        return self.lens.along(bag, self._linear.weights[:, label])
+        for specialist, tiles in zip(heard, readings, strict=True):
+            if choice in specialist.classes:
+                return probabilities, specialist.tile_scores(tiles, choice)
+        return probabilities, self.lens.along(bag, self._linear.weights[:, choice])
 
     def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """What prediction needs, and what only further learning needs."""

@@ -1,0 +1,37 @@
+"""The demo, in miniature and with an untrained encoder."""
+
+import shlex
+
+import openslide
+import pytest
+from synthetic import small, snapshot
+
+from histocl.demo import story
+
+
+@pytest.fixture
+def brief(monkeypatch):
+    learn = story.learn
+
+    def briefly(*arguments, method, **options):
+        return learn(*arguments, method=method, settings=small(method), **options)
+
+    monkeypatch.setattr(story, "SPLITS", ("train", "val", "test"))
+    monkeypatch.setattr(story, "learn", briefly)
+
+
+def test_the_demo_says_it_is_synthetic_and_its_hint_works(run, brief, encoder, tmp_path):
+    result = run("demo", tmp_path / "a demo", "--encoder", encoder)
+    assert result.code == 0
+    assert all(word in result.out for word in ("synthetic", *story.TASKS, *story.METHODS))
+    _, *hint = shlex.split(result.out.partition("Try:")[2])
+    assert run(*hint).out.startswith("slide_id,task,label,probability,status,size/large")
+    with openslide.OpenSlide(hint[-1]) as slide:
+        assert "Synthetic" in slide.properties["tiff.ImageDescription"]
+
+
+def test_the_demo_leaves_a_folder_of_other_things_alone(run, cohort):
+    before = snapshot(cohort.folder)
+    result = run("demo", cohort.folder)
+    assert (result.code, snapshot(cohort.folder)) == (1, before)
+    assert "not a demo's folder" in result.err
