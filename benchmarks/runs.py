@@ -1,0 +1,49 @@
+"""What the benchmark scripts share: their arguments, tables and a record of finished runs."""
+
+import argparse
+import csv
+import json
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from histocl.atomic import replacing
+
+Row = dict[str, str]
+
+
+def arguments(description: str | None, parts: Sequence[str]) -> argparse.Namespace:
+    """``data``, ``out``, and the ``parts`` to run."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the data set's folder")
+    parser.add_argument("out", type=Path, help="where finished runs are recorded")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    logging.getLogger("histocl").setLevel(logging.ERROR)
+    return parser.parse_args()
+
+
+def once(record: Path, run: Callable[..., Any], *values: Any) -> Any:
+    """``run(scratch folder, *values)``, or its recorded result if it has finished before."""
+    if not record.is_file():
+        with tempfile.TemporaryDirectory() as scratch:
+            result = run(Path(scratch), *values)
+        with replacing(record) as temporary:
+            temporary.write_text(json.dumps(result, indent=1), encoding="utf-8")
+    return json.loads(record.read_bytes())
+
+
+def read_rows(path: Path) -> list[Row]:
+    """A CSV file's rows."""
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def write_rows(path: Path, rows: Sequence[Row]) -> Path:
+    """Write a CSV file, and return its path."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return path
