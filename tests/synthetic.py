@@ -2,13 +2,15 @@
 
 import csv
 import hashlib
+from dataclasses import replace
 
 import h5py
 import torch
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.learners.methods import build_learner, resolve_settings
+from histocl.learners.methods import build_learner
+from histocl.learners.presets import resolve_settings
 from histocl.learners.scoring import judge
 from histocl.runtime import Runtime, derive_seed
 
@@ -72,9 +74,9 @@ def updates(order=tuple(TASKS), count=12, spread=0.3):
 
 def taught(method, order=tuple(TASKS), **changes):
     """A learner that has learned the tasks, and the classes that it knows."""
-    model = learner(method, **changes)
-    for update in updates(order):
-        model.learn(update)
+    model, steps = learner(method, **changes), updates(order)
+    for number, update in enumerate(steps):
+        model.learn(replace(update, earlier=steps[:number] if method == "joint" else ()))
     return model, update.classes
 
 

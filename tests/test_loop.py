@@ -9,7 +9,7 @@ from synthetic import learner, updates
 
 from histocl import HistoclError
 from histocl.learners.loop import _batches
-from histocl.learners.methods import resolve_settings
+from histocl.learners.presets import resolve_settings
 from histocl.runtime import Runtime
 from histocl.settings import TrainingSettings
 

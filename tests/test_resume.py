@@ -8,8 +8,9 @@ import pytest
 from synthetic import Cohort, small
 
 import histocl
+from histocl.learners import methods
 
-METHODS = ["panel", "cosformer", "derpp", "ewc", "finetune"]
+METHODS = ["panel", *(method for method in methods.METHODS if method != "joint")]
 _GO_ON = """
 import histocl, sys
 for model in sys.argv[2:]:
@@ -40,6 +41,17 @@ def test_a_new_process_without_the_old_files_stores_the_same_bytes(folder, metho
     assert histocl.predict(whole, folder / "features") == histocl.predict(
         parts, folder / "features"
     )
+
+
+def test_joint_training_resumes_from_a_table_that_still_has_the_old_rows(cohort, tmp_path):
+    options = {"method": "joint", "settings": small("joint"), "device": "cpu"}
+    histocl.learn(tmp_path / "whole", cohort.table, **options)
+    histocl.learn(tmp_path / "parts", cohort.table, tasks="lung", **options)
+    with pytest.raises(histocl.HistoclError, match=r"all earlier data again.*22 slides of lung"):
+        histocl.learn(tmp_path / "parts", cohort.write(cohort.of("kidney")))
+    subprocess.run([sys.executable, "-c", _GO_ON, cohort.table, tmp_path / "parts"], check=True)
+    whole, parts = (histocl.predict(tmp_path / m, cohort.features) for m in ("whole", "parts"))
+    assert whole == parts
 
 
 def test_the_order_of_the_rows_plays_no_part_but_the_seed_does(cohort, tmp_path):

@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from histocl import HistoclError
+from histocl.data.rows import Row
 from histocl.data.splits import refuse_leaks, set_aside
-from histocl.data.tables import Row
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -2,10 +2,8 @@
 
 import pytest
 import torch
-from synthetic import CPU, learner, taught, updates, verdicts
+from synthetic import learner, taught, updates, verdicts
 from torch.nn import functional as F
-
-from histocl.strategies.base import Lesson
 
 LONGER = {"training__old_rate": 1, "training__epochs": 5, "training__min_steps": 20}
 WORDS = {"network__projection": "experts", "network__head": "words"}
@@ -33,7 +31,7 @@ def test_the_replay_loss_is_the_three_terms_of_eq_14(method):
     weights = {"strategy__logit_weight": 0.7, "strategy__label_weight": 0.3}
     model, _ = taught(method, ["lung", "kidney"], memory__size=5, **weights)
     update = updates()[2]
-    model._grow(update.classes)
+    model.grow(update.classes)
     for weight in model.network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
 
@@ -48,7 +46,7 @@ def test_the_replay_loss_is_the_three_terms_of_eq_14(method):
     present = sum(plain(example)[1] for example in batch) / 4
     replayed = sum(plain(kept)[1] for kept in past) / 5
     drift = sum(F.mse_loss(plain(k)[0][:, : k.logits.shape[1]], k.logits) for k in past) / 5
-    found = model.strategy.loss(Lesson(update, model.network, CPU), batch)
+    found = model.strategy.loss(model.lesson(update), batch)
     assert drift > 0.01
     torch.testing.assert_close(found, present + 0.3 * replayed + 0.7 * drift)
 
@@ -72,11 +70,10 @@ def test_one_merged_penalty_pulls_like_one_penalty_per_update():
         before = total
     weight = model.network.get_parameter(name)
     weight.data += torch.randn_like(weight)
-    lesson, batch = Lesson(update, model.network, CPU), update.train[:1]
-    output, labels = lesson.read(batch)
-    (pull,) = torch.autograd.grad(model.strategy.loss(lesson, batch) - output.loss(labels), weight)
+    weight.grad = torch.zeros_like(weight)
+    model.strategy.adjust_gradients(model.lesson(update))
     expected = sum(3 * fisher * (weight - anchor) for fisher, anchor in anchors)
-    torch.testing.assert_close(pull, expected, atol=1e-5, rtol=1e-3)
+    torch.testing.assert_close(weight.grad, expected, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize("network", [WORDS, LINEAR], ids=["words", "linear"])

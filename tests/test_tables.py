@@ -3,7 +3,8 @@ import pytest
 
 from histocl import Columns, HistoclError
 from histocl.data.classes import Classes
-from histocl.data.tables import Row, check_task_rows, read_table
+from histocl.data.rows import Row
+from histocl.data.tables import check_task_rows, read_table
 
 CLEAN = "slide_id,case_id,label,split\n007,p1,NA,train\nb.2,p2,clear cell,val\n"
 ROWS = [Row("007", "p1", "NA", None, "train"), Row("b.2", "p2", "clear cell", None, "val")]

@@ -10,19 +10,27 @@ if TYPE_CHECKING:
     from histocl.api.extraction import Extraction, extract
     from histocl.api.learning import learn
     from histocl.api.prediction import Prediction, predict
+    from histocl.api.staining import stain
     from histocl.api.summary import info
+    from histocl.bench.grid import benchmark
     from histocl.data.columns import Columns
+    from histocl.strategies.base import Strategy
+    from histocl.strategies.memory import Replay
 
 __all__ = [
     "Columns",
     "Extraction",
     "HistoclError",
     "Prediction",
+    "Replay",
+    "Strategy",
+    "benchmark",
     "evaluate",
     "extract",
     "info",
     "learn",
     "predict",
+    "stain",
 ]
 
 # Imported on first use, so that `histocl --help` does not wait for torch.
@@ -30,11 +38,15 @@ _HOMES = {
     "Columns": "data.columns",
     "Extraction": "api.extraction",
     "Prediction": "api.prediction",
+    "Replay": "strategies.memory",
+    "Strategy": "strategies.base",
+    "benchmark": "bench.grid",
     "evaluate": "api.evaluation",
     "extract": "api.extraction",
     "info": "api.summary",
     "learn": "api.learning",
     "predict": "api.prediction",
+    "stain": "api.staining",
 }
 
 

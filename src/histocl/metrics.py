@@ -1,6 +1,6 @@
 """Scores, as fractions. One that the examples cannot define is None."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
@@ -31,3 +31,22 @@ def mean_of_defined(values: Iterable[float | None]) -> float | None:
     """The mean of the values that are not None."""
     defined = [value for value in values if value is not None]
     return float(np.mean(defined)) if defined else None
+
+
+def transfer(
+    matrix: Sequence[Sequence[float | None]], untrained: Sequence[float | None]
+) -> dict[str, float | None]:
+    """Backward transfer, forgetting and forward transfer.
+
+    ``matrix[i][j]`` is the score on update j after update i, or None while j's classes are unknown.
+    """
+    scores, before = np.array(matrix, dtype=float), np.array(untrained, dtype=float)
+    old = range(len(scores) - 1)
+    steps = {
+        "backward_transfer": [scores[-1, j] - scores[j, j] for j in old],
+        "forgetting": [scores[j:-1, j].max() - scores[-1, j] for j in old],
+        "forward_transfer": [scores[j, j + 1] - before[j + 1] for j in old],
+    }
+    return {
+        name: mean_of_defined(x for x in found if not np.isnan(x)) for name, found in steps.items()
+    }

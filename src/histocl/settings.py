@@ -1,13 +1,20 @@
 """Every setting that is fixed when a model is created. The defaults are the ``default`` preset."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 Weight = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
+Counts = Annotated[
+    list[Count], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v or [])
+]
+
+Changes = Mapping[str, Any]
+"""Settings by dotted name, such as ``{"training.epochs": 5}``."""
 
 
 class Record(BaseModel):
@@ -19,8 +26,13 @@ class Record(BaseModel):
 class NetworkSettings(Record):
     """The network that the gradient loop trains."""
 
+    body: Literal["transformer", "resnet18"] = "transformer"
+    head: Literal["linear", "per-task", "words"] = "linear"
+    classifier: Literal["head", "nearest-mean"] = "head"
+    side: Annotated[int, Field(gt=32, le=1024)] = 64
+    pretrained: str | None = "timm/resnet18.a1_in1k"
+    flips: bool = True
     projection: Literal["linear", "experts"] = "linear"
-    head: Literal["linear", "words"] = "linear"
     standardise: bool = True
     width: Count = 128
     heads: Count = 4
@@ -41,22 +53,27 @@ class NetworkSettings(Record):
     text_encoder: str | None = None
 
     @model_validator(mode="after")
-    def _heads_share_the_width(self) -> Self:
+    def _parts_fit(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads ({self.heads})")
+        if self.head == "words" and (self.body == "resnet18" or self.classifier != "head"):
+            raise ValueError("the word decoder works neither on a ResNet nor with class means")
         return self
 
 
 class TrainingSettings(Record):
     """The gradient loop."""
 
+    optimiser: Literal["lookahead-radam", "sgd"] = "lookahead-radam"
+    momentum: Share = 0.9
     rate: Positive = 2e-3
     old_rate: Weight = 0.1
+    cuts: Counts = Field(default_factory=list)
     weight_decay: Weight = 0.0
     batch: Count = 16
     epochs: Count = 8
     min_steps: Count = 30
-    patience: Count = 5
+    patience: Count | None = 5
     balanced: bool = True
     max_tiles: Count = 4096
     clip: Positive | None = 1.0
@@ -66,7 +83,7 @@ class MemorySettings(Record):
     """The examples that a replay method keeps."""
 
     size: Count = 26
-    selector: Literal["reservoir", "balanced", "clustered"] = "balanced"
+    selector: Literal["reservoir", "balanced", "clustered", "herding"] = "balanced"
     clusters: Count | None = None
     text_tower: str | None = None
     batch: Count = 16
@@ -121,3 +138,23 @@ class PanelSettings(Record):
     triage: TriageSettings = TriageSettings()
     specialist: SpecialistSettings = SpecialistSettings()
     familiarity: FamiliaritySettings = FamiliaritySettings()
+
+
+def dotted(settings: Record) -> dict[str, Any]:
+    """Groups of settings as ``{"group.name": value}``."""
+    groups = settings.model_dump()
+    return {f"{group}.{key}": value for group in groups for key, value in groups[group].items()}
+
+
+def by_group(settings: Changes) -> dict[str, Any]:
+    """Dotted settings as ``{"group": {"name": value}}``."""
+    groups: dict[str, Any] = {}
+    for name, value in settings.items():
+        group, _, key = name.partition(".")
+        groups.setdefault(group, {})[key] = value
+    return groups
+
+
+def pixel_side(settings: Changes) -> int | None:
+    """The side to which tiles are resized, if the network learns from their pixels."""
+    return settings["network.side"] if settings.get("network.body") == "resnet18" else None

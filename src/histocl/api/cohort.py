@@ -4,31 +4,35 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from histocl.api.agreement import Agreement
-from histocl.api.encoding import DEFAULT_TILE_ENCODER, model_encoder
+from histocl.api.encoding import DEFAULT_TILE_ENCODER, model_encoder, refuse_encoder
 from histocl.api.paths import PathLike
-from histocl.api.sources import FeatureFiles, Source, TileFiles
-from histocl.data.columns import Columns
-from histocl.data.tables import Row, check_task_rows, read_table
+from histocl.api.sources import EmbeddedTiles, FeatureFiles, Source, TilePixels
+from histocl.data.rows import Row
+from histocl.data.tables import Table, check_task_rows
 from histocl.errors import HistoclError, UsageError, counted, listing
 from histocl.progress import log
 from histocl.runtime import Runtime
+from histocl.settings import pixel_side
 from histocl.slides.encoders import Encoder
 from histocl.store.manifest import Manifest
 
 
 class Cohort:
-    """A table and the `Source` of its bags, fit for the ``model`` that will see them."""
+    """A table and the `Source` of its inputs, fit for the ``model`` that will see them.
+
+    ``side`` is that of the tiles of a new model that will learn from pixels.
+    """
 
     def __init__(
         self,
-        table: PathLike,
-        columns: Columns | None,
+        table: Table,
         features: PathLike | None,
         encoder: str | None,
         model: Manifest | None,
         runtime: Runtime,
+        side: int | None = None,
     ) -> None:
-        self.table = found = read_table(Path(table), columns or Columns())
+        self.table = found = table
         self.agreement = Agreement(model)
         self.inputs = "tiles" if found.of_tiles else "slides"
         if model and model.recipe.inputs != self.inputs:
@@ -48,13 +52,17 @@ class Cohort:
                 f"--features is for slides, but {found.name} lists tiles. If its rows are slides,"
                 " name their column with --id-column."
             )
+        if side := pixel_side(model.recipe.settings) if model else side:
+            refuse_encoder(encoder)
+            self.source = TilePixels(found.folder, self.agreement, side)
+            return
 
         def load() -> Encoder:
             if model:
                 return model_encoder(model, encoder, runtime)
             return Encoder(encoder or DEFAULT_TILE_ENCODER, runtime)
 
-        self.source = TileFiles(found.folder, self.agreement, load)
+        self.source = EmbeddedTiles(found.folder, self.agreement, load)
 
     def usable(
         self, rows: Sequence[Row], task: str, splits: Sequence[str], skip_missing: bool

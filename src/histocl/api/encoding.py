@@ -23,3 +23,9 @@ def model_encoder(model: Manifest, folder: str | None, runtime: Runtime) -> Enco
             f" {conflict[0]}. Pass the folder of the original weights as --encoder."
         )
     return encoder
+
+
+def refuse_encoder(encoder: str | None) -> None:
+    """For a model that has none."""
+    if encoder:
+        raise HistoclError("The model learns from the tiles' pixels. Leave out --encoder.")

@@ -9,7 +9,8 @@ from histocl.api.paths import PathLike
 from histocl.data.classes import Classes
 from histocl.data.columns import Columns
 from histocl.data.examples import Example
-from histocl.data.tables import Row
+from histocl.data.rows import Row
+from histocl.data.tables import read_table
 from histocl.errors import HistoclError, counted, listing
 from histocl.learners.scoring import Scores, Verdicts, judge, mean_scores
 from histocl.progress import log
@@ -57,7 +58,9 @@ def evaluate(
     folder = ModelFolder(Path(model))
     manifest = folder.require()
     classes = manifest.classes()
-    cohort = Cohort(table, columns, features, encoder, manifest, runtime)
+    cohort = Cohort(
+        read_table(Path(table), columns or Columns()), features, encoder, manifest, runtime
+    )
     chosen = _test_rows(
         cohort, [tasks] if isinstance(tasks, str) else tasks or [], classes, skip_missing
     )

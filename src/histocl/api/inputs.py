@@ -8,17 +8,19 @@ from pathlib import Path
 from torch import Tensor
 
 from histocl.api.agreement import Agreement
-from histocl.api.encoding import model_encoder
+from histocl.api.encoding import model_encoder, refuse_encoder
 from histocl.api.paths import PathLike, gather, require_file
+from histocl.data import patchcamelyon
 from histocl.data.bags import pick_file, read_bag
 from histocl.data.fingerprint import Scale
 from histocl.data.names import FEATURE_SUFFIXES, IMAGE_SUFFIXES, SLIDE_SUFFIXES, slide_id
 from histocl.errors import HistoclError, UsageError, listing
 from histocl.runtime import Runtime
+from histocl.settings import pixel_side
 from histocl.slides.embedding import embed_slide
 from histocl.slides.encoders import Encoder
 from histocl.slides.reader import Slide, check_mpp
-from histocl.slides.tiles import read_tile
+from histocl.slides.tiles import read_pixels, read_tile, tile_exists
 from histocl.store.manifest import Manifest
 
 
@@ -39,21 +41,29 @@ class InputReader:
         self._folder, self._mpp, self._slide_mpp = encoder, mpp, slide_mpp
         self._of_tiles = model.recipe.inputs == "tiles"
         self._agreement = Agreement(model)
+        self._side = pixel_side(model.recipe.settings)
+        if self._side:
+            refuse_encoder(encoder)
 
     def find(self, given: PathLike | Iterable[PathLike]) -> list[tuple[str, list[Path]]]:
         """Each input's id, with the files that stand for it. Loads the encoder if one needs it."""
         if self._of_tiles:  # tiles in different class folders often share a name
-            inputs = [(path.as_posix(), [path]) for path in gather(given, IMAGE_SUFFIXES)]
+            files = gather(given, IMAGE_SUFFIXES)
+            inputs = [(tile.as_posix(), [tile]) for file in files for tile in _tiles(file)]
         else:
             inputs = _by_slide(gather(given, FEATURE_SUFFIXES + SLIDE_SUFFIXES))
-        if any(paths[0].is_file() and not _is_features(paths[0]) for _, paths in inputs):
+        raw = (tile_exists(paths[0]) and not _is_features(paths[0]) for _, paths in inputs)
+        if not self._side and any(raw):
             _ = self._encoder, self._of_tiles or self._scale
         return inputs
 
     def read(self, paths: list[Path]) -> Tensor:
-        """One input's ``[N, D]`` bag."""
+        """One input's ``[N, D]`` bag, or its pixels."""
         path = paths[0]
-        require_file(path)
+        if not tile_exists(path):
+            require_file(path)
+        if self._side:
+            return read_pixels(path, self._side)
         if _is_features(path):
             return self._read_features(pick_file(paths))
         if self._of_tiles:
@@ -90,6 +100,10 @@ class InputReader:
             options = listing((f"{task} ({scale})" for task, scale in known.items()), 20)
             raise UsageError(f"Pick the scale for tiling with --task or --mpp: {options}.")
         return fitting[0]
+
+
+def _tiles(file: Path) -> list[Path]:
+    return patchcamelyon.tiles_in(file) if patchcamelyon.is_images(file) else [file]
 
 
 def _is_features(path: Path) -> bool:

@@ -3,22 +3,25 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from histocl.api.cohort import Cohort
 from histocl.api.paths import PathLike
-from histocl.api.planning import Leniency, Plan, plan_updates
+from histocl.api.planning import Leniency, Plan, earlier_plans, plan_updates
 from histocl.data.columns import Columns
-from histocl.data.examples import Update
+from histocl.data.tables import read_table
 from histocl.errors import HistoclError, counted
 from histocl.learners.base import Learner
-from histocl.learners.methods import DEFAULT_METHOD, change_settings, resolve_settings
+from histocl.learners.methods import DEFAULT_METHOD, JOINT, build_learner, is_file
+from histocl.learners.presets import change_settings, learns_pixels, resolve_settings
 from histocl.progress import log
 from histocl.runtime import Runtime
+from histocl.settings import pixel_side
 from histocl.slides.encoders import text_tower
-from histocl.store.folder import ModelFolder, new_learner
+from histocl.store.folder import ModelFolder
 from histocl.store.manifest import Manifest, Recipe, UpdateRecord
 
 
@@ -43,33 +46,39 @@ def learn(
     """Teach the model in the folder ``model`` each task of ``table``; return the new versions.
 
     ``features`` is the folder of feature files, by default ``features`` beside the table; tiles
-    take an ``encoder`` instead. ``tasks`` picks and orders the table's tasks, or names the task of
-    a table that has no task column. ``method``, ``preset``, ``seed`` and the dotted ``settings``
-    are fixed when the model is created. All input is checked before any of it is learned.
+    may take a frozen ``encoder`` instead. ``tasks`` picks and orders the table's tasks, or names
+    the task of a table that has no task column. ``method`` (a name, or the path of a strategy's
+    file), ``preset``, ``seed`` and the dotted ``settings`` are fixed when the model is created.
+    All input is checked before any of it is learned.
     """
     runtime = Runtime.choose(device, precision)
     folder = ModelFolder(Path(model))
     current = folder.current()
-    choices = _choices(current, method, preset, seed, settings or {})
-    cohort = Cohort(table, columns, features, encoder, current, runtime)
+    rows = read_table(Path(table), columns or Columns())
+    method = _method(current, method)
+    pixels = learns_pixels(method, rows.of_tiles, encoder)
+    choices = _choices(current, method, preset, seed, settings or {}, pixels)
+    cohort = Cohort(rows, features, encoder, current, runtime, pixel_side(choices["settings"]))
     names = [tasks] if isinstance(tasks, str) else tasks or []
     leniency = Leniency(skip_missing, skip_learned, allow_leaks)
     plans = plan_updates(cohort, names, current, choices["seed"], leniency)
     if not plans:
         return []
+    earlier = earlier_plans(cohort, current) if method == JOINT and current else []
     made = cohort.agreement.fingerprint
     assert made is not None
     if not current and "memory.text_tower" in choices["settings"].keys() - (settings or {}).keys():
         choices["settings"]["memory.text_tower"] = text_tower(made)
     recipe = Recipe.model_validate({**choices, "inputs": cohort.inputs, "features": made})
-    learner = (
-        folder.open(current, runtime, resume=True) if current else new_learner(recipe, runtime)
-    )
+    learner = build_learner(method, recipe.settings, made.width, recipe.seed, runtime)
+    if current:
+        folder.load(learner, current, resume=True)
     learner.fetch()
     versions = []
     with folder.writing(current):
         for plan in plans:
-            record = _teach(learner, plan, cohort, folder.next_number())
+            record = _teach(learner, plan, earlier, cohort, folder.next_number())
+            earlier += [plan] if method == JOINT else []
             current = folder.add_version(current, recipe, record, learner)
             log.info(
                 "%s: stored as version %d (%.0f s).", plan.task, record.version, record.seconds
@@ -78,22 +87,35 @@ def learn(
     return versions
 
 
+def _method(model: Manifest | None, given: str | None) -> str:
+    """A method's name, or the path of a strategy's file."""
+    if given:
+        return given if is_file(given) else given.lower()
+    if model and is_file(model.recipe.method):
+        raise HistoclError(
+            f"The model learns with the strategy in {model.recipe.method}. histocl runs only a file"
+            " that you name: pass its path as --method."
+        )
+    return model.recipe.method if model else DEFAULT_METHOD
+
+
 def _choices(
     model: Manifest | None,
-    method: str | None,
+    method: str,
     preset: str | None,
     seed: int | None,
     changes: Mapping[str, Any],
+    pixels: bool,
 ) -> dict[str, Any]:
     """Method, preset, seed and settings: the user's for a new model, else the model's own."""
-    method, preset = method and method.lower(), preset and preset.lower()
+    name, preset = Path(method).name, preset and preset.lower()
     if model is None:
-        method, preset = method or DEFAULT_METHOD, preset or "default"
-        settings = resolve_settings(method, preset, changes)
-        return {"method": method, "preset": preset, "seed": seed or 0, "settings": settings}
+        preset = preset or "default"
+        settings = resolve_settings(method, preset, changes, pixels)
+        return {"method": name, "preset": preset, "seed": seed or 0, "settings": settings}
     fixed = model.recipe.model_dump(include={"method", "preset", "seed", "settings"})
-    _refuse_changes({"method": method, "preset": preset, "seed": seed}, fixed)
-    changed = change_settings(fixed["method"], fixed["settings"], changes)
+    _refuse_changes({"method": name, "preset": preset, "seed": seed}, fixed)
+    changed = change_settings(method, fixed["settings"], changes)
     _refuse_changes({name: changed[name] for name in changes}, fixed["settings"])
     return fixed
 
@@ -108,7 +130,9 @@ def _refuse_changes(wanted: Mapping[str, Any], fixed: Mapping[str, Any]) -> None
             )
 
 
-def _teach(learner: Learner, plan: Plan, cohort: Cohort, version: int) -> UpdateRecord:
+def _teach(
+    learner: Learner, plan: Plan, earlier: Sequence[Plan], cohort: Cohort, version: int
+) -> UpdateRecord:
     start = time.monotonic()
     noun = cohort.source.noun
     log.info(
@@ -117,10 +141,10 @@ def _teach(learner: Learner, plan: Plan, cohort: Cohort, version: int) -> Update
         counted(len(plan.train), noun),
         len(plan.val),
     )
-    train, val = (
-        cohort.source.examples(rows, plan.task, plan.classes) for rows in (plan.train, plan.val)
-    )
-    learner.learn(Update(plan.classes, train, val))
+    cohort.source.make_room()
+    update = plan.update(cohort)
+    learner.learn(replace(update, earlier=[each.update(cohort) for each in earlier]))
+    train, val = update.train, update.val
     sizes = sorted(Counter(example.label for example in train).items())
     return UpdateRecord(
         version=version,

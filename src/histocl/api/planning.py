@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from histocl.api.cohort import Cohort
 from histocl.data.classes import Classes
+from histocl.data.examples import Update
+from histocl.data.rows import Row
 from histocl.data.splits import refuse_leaks, set_aside
-from histocl.data.tables import Row
 from histocl.errors import HistoclError, counted, listing
 from histocl.progress import log
 from histocl.runtime import derive_seed
@@ -31,6 +32,13 @@ class Plan:
     classes: Classes
     train: list[Row]
     val: list[Row]
+
+    def update(self, cohort: Cohort) -> Update:
+        """The rows as examples."""
+        train, val = (
+            cohort.source.examples(r, self.task, self.classes) for r in (self.train, self.val)
+        )
+        return Update(self.classes, train, val)
 
 
 def plan_updates(
@@ -59,6 +67,30 @@ def plan_updates(
         _warn_of_thin_classes(plans[-1], rows)
     for plan in plans:  # last, because it reads every file
         cohort.source.inspect([*plan.train, *plan.val], plan.task)
+    return plans
+
+
+def earlier_plans(cohort: Cohort, model: Manifest) -> list[Plan]:
+    """The model's past updates, found again in the table. Only joint training needs them."""
+    source, plans = cohort.source, []
+    present = [row for row in cohort.table.rows if source.has(row)]
+    for record, classes in zip(model.updates, model.history(), strict=True):
+        rows = {
+            source.identity(row)[0]: row
+            for row in present
+            if classes.spelling(row.task or record.task) == record.task
+            and classes.find(record.task, row.label) is not None
+        }
+        if absent := [key for key in (*record.train, *record.val) if key not in rows]:
+            raise HistoclError(
+                f"{cohort.table.name}: joint training needs all earlier data again, but for"
+                f" {counted(len(absent), source.noun)} of {record.task} the row or the file is"
+                f" missing: {listing(absent)}. List old and new rows in one table; pass"
+                " --skip-learned if they share a task."
+            )
+        train, val = ([rows[key] for key in keys] for keys in (record.train, record.val))
+        source.inspect([*train, *val], record.task)
+        plans.append(Plan(record.task, classes, train, val))
     return plans
 
 

@@ -1,4 +1,4 @@
-"""Where a table's rows find their bags: feature files, or tile images through an encoder."""
+"""Where a table's rows find their inputs: feature files, or tile images."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,11 +12,11 @@ from histocl.data.bags import group_by_slide, pick_file, read_bag
 from histocl.data.classes import Classes
 from histocl.data.examples import Example
 from histocl.data.names import FEATURE_SUFFIXES, files_under
-from histocl.data.tables import Row
+from histocl.data.rows import Row
 from histocl.errors import HistoclError, counted
 from histocl.progress import track
 from histocl.slides.encoders import Encoder
-from histocl.slides.tiles import read_tile, tile_key
+from histocl.slides.tiles import pixels_fingerprint, read_pixels, read_tile, tile_exists, tile_key
 
 _CACHE_BYTES = 2**30
 _FAULTS_SHOWN = 5
@@ -31,6 +31,7 @@ class Source(ABC):
 
     def __init__(self, folder: Path, agreement: Agreement) -> None:
         self.folder, self.agreement = folder, agreement
+        self._cache = _Cache()
 
     @abstractmethod
     def has(self, row: Row) -> bool:
@@ -39,6 +40,14 @@ class Source(ABC):
     def identity(self, row: Row) -> tuple[str, str]:
         """(id, case) as a model records them."""
         return row.id, row.case
+
+    def stamp(self, row: Row) -> str:
+        """Text that changes when the row's file does."""
+        return self.identity(row)[0]
+
+    def make_room(self) -> None:
+        """Called before an update, whose inputs deserve the cache more than the last one's."""
+        self._cache.clear_if_full()
 
     def inspect(self, rows: Sequence[Row], task: str) -> None:
         """Read every row's file once, and refuse the lot if any is unfit."""
@@ -87,6 +96,10 @@ class FeatureFiles(Source):
     def has(self, row: Row) -> bool:
         return row.id in self._files
 
+    def stamp(self, row: Row) -> str:
+        found = pick_file(self._files[row.id]).stat()
+        return f"{row.id} {found.st_size} {found.st_mtime_ns}"
+
     def _inspect(self, row: Row, task: str) -> None:
         path = pick_file(self._files[row.id])
         bag = read_bag(path)
@@ -94,45 +107,44 @@ class FeatureFiles(Source):
         self.agreement.admit_scale(path.name, bag.scale, task)
 
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
-        cache = _BagCache()
-        return [partial(cache.load, pick_file(self._files[row.id])) for row in rows]
+        paths = (pick_file(self._files[row.id]) for row in rows)
+        return [partial(self._cache.load, path, lambda p: read_bag(p).features) for path in paths]
 
 
-class _BagCache:
-    """Keeps the first bags that fit. Under epochs, evicting the oldest would never hit."""
+class _Cache:
+    """Keeps the first inputs that fit. Under epochs, evicting the oldest would never hit."""
 
     def __init__(self) -> None:
-        self._bags: dict[Path, Tensor] = {}
-        self._room = _CACHE_BYTES
+        self._inputs: dict[Path, Tensor] = {}
+        self._used, self._full = 0, False
 
-    def load(self, path: Path) -> Tensor:
-        if path in self._bags:
-            return self._bags[path]
-        features = read_bag(path).features
-        if features.nbytes <= self._room:
-            self._bags[path] = features
-            self._room -= features.nbytes
-        return features
+    def load(self, path: Path, read: Callable[[Path], Tensor]) -> Tensor:
+        if path in self._inputs:
+            return self._inputs[path]
+        found = read(path)
+        if self._used + found.nbytes <= _CACHE_BYTES:
+            self._inputs[path] = found
+            self._used += found.nbytes
+        else:
+            self._full = True
+        return found
+
+    def clear_if_full(self) -> None:
+        if self._full:
+            self._inputs, self._used, self._full = {}, 0, False
 
 
 class TileFiles(Source):
-    """Images whose paths start from a folder. Each becomes a bag of one."""
+    """Images whose paths start from a folder."""
 
     noun = "tile"
 
-    def __init__(self, folder: Path, agreement: Agreement, load: Callable[[], Encoder]) -> None:
+    def __init__(self, folder: Path, agreement: Agreement) -> None:
         super().__init__(folder, agreement)
-        self._load_encoder = load
         self._keys: dict[str, str] = {}
 
-    @cached_property
-    def _encoder(self) -> Encoder:
-        encoder = self._load_encoder()
-        self.agreement.admit_encoder(f"{encoder.fingerprint.encoder}", encoder.fingerprint)
-        return encoder
-
     def has(self, row: Row) -> bool:
-        return (self.folder / row.id).is_file()
+        return tile_exists(self.folder / row.id)
 
     def identity(self, row: Row) -> tuple[str, str]:
         if row.id not in self._keys:
@@ -140,17 +152,44 @@ class TileFiles(Source):
         key = self._keys[row.id]
         return key, key if row.case == row.id else row.case
 
+    def _inspect(self, row: Row, task: str) -> None:
+        read_tile(self.folder / row.id)
+
+
+class TilePixels(TileFiles):
+    """Tiles for a network that learns from pixels, read when they are needed."""
+
+    def __init__(self, folder: Path, agreement: Agreement, side: int) -> None:
+        super().__init__(folder, agreement)
+        agreement.admit_encoder("the tiles", pixels_fingerprint(side))
+        self._read = partial(read_pixels, side=side)
+
+    def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
+        return [partial(self._cache.load, self.folder / row.id, self._read) for row in rows]
+
+
+class EmbeddedTiles(TileFiles):
+    """Tiles that each become a bag of one, through a frozen encoder."""
+
+    def __init__(self, folder: Path, agreement: Agreement, load: Callable[[], Encoder]) -> None:
+        super().__init__(folder, agreement)
+        self._load_encoder = load
+        self._bags: dict[str, Tensor] = {}
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        encoder = self._load_encoder()
+        self.agreement.admit_encoder(f"{encoder.fingerprint.encoder}", encoder.fingerprint)
+        return encoder
+
     def inspect(self, rows: Sequence[Row], task: str) -> None:
         super().inspect(rows, task)
         _ = self._encoder  # a fault in the encoder, too, should come before any training
 
-    def _inspect(self, row: Row, task: str) -> None:
-        read_tile(self.folder / row.id)
-
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
-        loaders: list[Loader] = []
-        size = self._encoder.batch
-        for start in track(range(0, len(rows), size), f"{task}: embedding tiles"):
-            tiles = [read_tile(self.folder / row.id) for row in rows[start : start + size]]
-            loaders += [bag.detach for bag in self._encoder.embed(tiles)[:, None]]
-        return loaders
+        new, size = [row.id for row in rows if row.id not in self._bags], self._encoder.batch
+        for start in track(range(0, len(new), size), f"{task}: embedding tiles"):
+            names = new[start : start + size]
+            bags = self._encoder.embed([read_tile(self.folder / name) for name in names])[:, None]
+            self._bags.update(zip(names, bags, strict=True))
+        return [self._bags[row.id].detach for row in rows]

@@ -14,6 +14,11 @@ from histocl.cli.sheet import refuse_bad_target, write_predictions
 from histocl.data.columns import Columns
 from histocl.slides.catalogue import ENCODERS
 
+_METHODS = (
+    "panel (the default), cosformer, finetune, joint, separate, ewc, online-ewc, lwf, icarl, agem,"
+    " cope, gdumb, er, er-ace or derpp; or the .py file of a strategy."
+)
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -82,9 +87,7 @@ def learn(
     table: o.Table,
     features: o.Features = None,
     tasks: o.Tasks = None,
-    method: Annotated[
-        str | None, option("panel (the default), cosformer, derpp, ewc or finetune.", "NAME")
-    ] = None,
+    method: Annotated[str | None, option(_METHODS, "NAME")] = None,
     preset: Annotated[str | None, option("default or paper.", "NAME")] = None,
     seed: Annotated[int | None, option("The model's random seed; 0 by default.", "N")] = None,
     settings: Annotated[
@@ -92,7 +95,7 @@ def learn(
         option("Change a setting of the preset. Repeatable.", "NAME=VALUE", "--set"),
     ] = None,
     encoder: Annotated[
-        str | None, option("For tiles: the encoder's name or folder.", "NAME")
+        str | None, option("For tiles: a frozen encoder's name or folder.", "NAME")
     ] = None,
     skip_missing: o.SkipMissing = False,
     skip_learned: Annotated[
@@ -215,6 +218,58 @@ def info(model: o.Model, as_json: o.Json = False) -> None:
         print(json.dumps(histocl.info(model), indent=2))
     else:
         printing.show_info(histocl.info(model))
+
+
+@app.command()
+def stain(
+    table: o.Table,
+    out: Annotated[Path, option("The folder for the tiles and their table.", "DIR")],
+    macenko: Annotated[bool, option("Normalise the tiles first.", None, "--macenko")] = False,
+    printed_fading: Annotated[
+        bool,
+        option(
+            "Scale domain 3's eosin by up to 2.75, as the study prints.", None, "--printed-fading"
+        ),
+    ] = False,
+    seed: Annotated[int, option("The random seed.", "N")] = 0,
+    path_column: o.PathColumn = None,
+    label_column: o.LabelColumn = None,
+    case_column: o.CaseColumn = None,
+    task_column: o.TaskColumn = None,
+    split_column: o.SplitColumn = None,
+) -> None:
+    """Write a set of tiles again in five stain domains, with a table and a contact sheet."""
+    columns = _columns(None, path_column, label_column, case_column, task_column, split_column)
+    found = histocl.stain(
+        table, out, macenko=macenko, printed_fading=printed_fading, seed=seed, columns=columns
+    )
+    print(f"Wrote {found} and {found.with_name('contact-sheet.png')}.")
+
+
+@app.command()
+def bench(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml")],
+    out: Annotated[Path, option("The folder for the results. A second run resumes.", "DIR")],
+    data: Annotated[
+        Path | None, option("Where the config's data paths start; else beside it.", "DIR")
+    ] = None,
+    workers: Annotated[int, option("Local processes, which share the cores.", "N")] = 1,
+    scheduler: Annotated[str | None, option("Run on this Dask cluster.", "ADDRESS")] = None,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+) -> None:
+    """Compare methods across scenarios, folds and seeds: CSV, JSON and an HTML report."""
+    results = histocl.benchmark(
+        config,
+        out,
+        data=data,
+        workers=workers,
+        scheduler=scheduler,
+        device=device,
+        precision=precision,
+    )
+    printing.show_benchmark(results, out)
+    raise typer.Exit(int(bool(results["failed"])))
 
 
 def _columns(*names: str | None) -> Columns:

@@ -11,12 +11,16 @@ from rich.console import Console
 from rich.table import Table
 
 from histocl.errors import counted, listing
+from histocl.settings import pixel_side
 
 if TYPE_CHECKING:
     from histocl import Extraction
     from histocl.api.evaluation import Evaluation
     from histocl.demo.story import Retention
     from histocl.learners.scoring import Scores
+
+
+_MODES = ("class_il", "task_il")
 
 
 def show_extraction(results: Sequence["Extraction"], out: Path) -> None:
@@ -67,7 +71,10 @@ def show_info(info: dict[str, Any]) -> None:
         f"Version {info['version']}: {info['method']}, preset {info['preset']}, seed {info['seed']}"
     )
     encoder, kept = made["encoder"] or "not recorded", counted(info["memory"], "example")
-    print(f"Learns {info['inputs']}: features of width {made['width']}, encoder {encoder}")
+    if side := pixel_side(info["settings"]):
+        print(f"Learns tiles: a ResNet-18 on their pixels, resized to {side} x {side}")
+    else:
+        print(f"Learns {info['inputs']}: features of width {made['width']}, encoder {encoder}")
     print(f"Size: {sum(info['bytes'].values()) / 1e6:.1f} MB, with {kept} kept for replay\n")
     rows = []
     for task, found in info["tasks"].items():
@@ -95,6 +102,22 @@ def show_demo(results: Sequence["Retention"], folder: Path) -> None:
     model, slide = (shlex.quote(str(path)) for path in (results[0].model, results[0].test_slide))
     print(f"\nThe slides in {folder} are drawings, so these scores say nothing about real tissue.")
     print(f"Try:  histocl predict {model} {slide}")
+
+
+def show_benchmark(results: dict[str, Any], out: Path) -> None:
+    """Each scenario's main score, method by method."""
+    score = results["score"]
+    for scenario in results["scenarios"]:
+        print(f"{scenario['name']}: {score.replace('_', ' ')}")
+        rows = [
+            [name, *(_percent(found["figures"][f"{mode}_{score}"]["mean"]) for mode in _MODES)]
+            for name, found in scenario["methods"].items()
+        ]
+        _table(["method", "not told", "told"], rows)
+        print()
+    if results["failed"]:
+        print(f"Failed: {counted(len(results['failed']), 'run')}. The report gives the causes.")
+    print(f"The report is {out / 'report.html'}.")
 
 
 def _updates(updates: Iterable[dict[str, Any]]) -> None:

@@ -1,13 +1,11 @@
 """Predictions as CSV."""
 
-import csv
-import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from histocl.atomic import replacing
+from histocl.data.spreadsheet import csv_text, write_csv
 from histocl.errors import UsageError, counted
 from histocl.progress import log
 
@@ -36,25 +34,12 @@ def write_predictions(
     predictions: Sequence["Prediction"], classes: Sequence[tuple[str, str]], out: Path | None
 ) -> None:
     """Write a row per prediction and a column per class, to ``out`` or to standard output."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*_HEADER, *(_as_text(f"{task}/{label}") for task, label in classes)])
+    rows: list[list[object]] = [[*_HEADER, *(f"{task}/{label}" for task, label in classes)]]
     for p in predictions:
-        names = [_as_text(name or "") for name in (p.slide_id, p.task, p.label)]
-        each = [_number(p.probabilities.get(pair)) for pair in classes]
-        writer.writerow([*names, _number(p.probability), p.status, *each])
+        each = [p.probabilities.get(pair) for pair in classes]
+        rows.append([p.slide_id, p.task, p.label, p.probability, p.status, *each])
     if out is None:
-        sys.stdout.write(text.getvalue())
+        sys.stdout.write(csv_text(rows))
         return
-    with replacing(out.resolve()) as temporary:
-        temporary.write_text(text.getvalue(), encoding="utf-8", errors="backslashreplace")
+    write_csv(out.resolve(), rows)
     log.info("Wrote %s to %s.", counted(len(predictions), "row"), out)
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula; an apostrophe stops it."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-
-def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.6g}"

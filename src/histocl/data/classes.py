@@ -42,6 +42,10 @@ class Classes:
         """``[C]`` booleans, true for the task's classes."""
         return torch.tensor(self.task_of) == task
 
+    def within(self, task: int) -> "Classes":
+        """A task's classes alone, numbered from 0."""
+        return Classes(tuple(self.pairs[number] for number in self.members(task)))
+
     def find_task(self, name: str) -> int | None:
         """A task's number, whatever the case and spacing of its name."""
         keys = [spelling_key(task) for task in self.tasks]

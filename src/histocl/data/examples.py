@@ -1,12 +1,16 @@
 """What a learner is given: labelled examples, grouped into an update."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from histocl.data.classes import Classes
+
+_BATCH = 32
+_BATCH_NUMBERS = 2**22
 
 
 @dataclass(frozen=True)
@@ -21,13 +25,17 @@ class Example:
 
 @dataclass(frozen=True)
 class Update:
-    """One round of learning. ``classes`` are all that the model knows once the round is over."""
+    """One round of learning. ``classes`` are all that the model knows once the round is over.
+
+    ``earlier`` holds the rounds before it, and only for joint training.
+    """
 
     classes: Classes
     train: Sequence[Example]
     val: Sequence[Example]
+    earlier: Sequence["Update"] = ()
 
-    @property
+    @cached_property
     def labels(self) -> list[int]:
         """The class numbers that have training examples here."""
         return sorted({example.label for example in self.train})
@@ -41,6 +49,33 @@ class Update:
     def title(self) -> str:
         """A name for progress messages."""
         return ", ".join(self.classes.tasks[task] for task in self.tasks)
+
+    def present(self) -> Tensor:
+        """``[C]`` booleans, true for the classes that have training examples here."""
+        return torch.isin(torch.arange(len(self.classes)), torch.tensor(self.labels))
+
+    def within(self, task: int) -> "Update":
+        """A task's part of the update, with its classes numbered from 0."""
+        places = {label: place for place, label in enumerate(self.classes.members(task))}
+        train, val = (
+            [replace(e, label=places[e.label]) for e in examples if e.label in places]
+            for examples in (self.train, self.val)
+        )
+        return Update(self.classes.within(task), train, val)
+
+
+def in_batches(inputs: Iterable[Tensor]) -> Iterator[list[Tensor]]:
+    """Runs of inputs that are small enough to go through a network together."""
+    batch: list[Tensor] = []
+    largest = 0
+    for item in inputs:
+        largest = max(largest, item.numel())
+        if len(batch) == _BATCH or (batch and largest * (len(batch) + 1) > _BATCH_NUMBERS):
+            yield batch
+            batch, largest = [], item.numel()
+        batch.append(item)
+    if batch:
+        yield batch
 
 
 def balancing_weights(labels: Sequence[int]) -> Tensor:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import openpyxl
 
+from histocl.data.spreadsheet import without_guard
 from histocl.errors import HistoclError, listing
 
 Lines = list[tuple[int, list[str]]]
@@ -93,7 +94,7 @@ def _readings(path: Path) -> Iterator[Lines]:
 def _tidy(rows: Iterator[Collection[object]]) -> Lines:
     lines = []
     for number, row in enumerate(rows, start=1):
-        cells = ["" if cell is None else str(cell).strip() for cell in row]
+        cells = ["" if cell is None else without_guard(str(cell).strip()) for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells not in ([], [_END]):

@@ -2,9 +2,9 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from histocl.data.tables import Row
+from histocl.data.rows import Row
 from histocl.errors import HistoclError, counted, listing
 from histocl.progress import log
 
@@ -28,19 +28,35 @@ def refuse_leaks(rows: Sequence[Row], task: str) -> None:
         )
 
 
-def set_aside(rows: Sequence[Row], task: str, seed: int) -> tuple[list[Row], list[Row]]:
-    """(train, val), with about 15% of each class in val. The order of the rows plays no part."""
-    shuffled = sorted(rows, key=lambda row: row.id)
-    random.Random(seed).shuffle(shuffled)
-    sizes = Counter(row.label for row in rows)
+def shuffled(rows: Iterable[Row], seed: int) -> list[Row]:
+    """The rows in a random order, in which their own order plays no part."""
+    found = sorted(rows, key=lambda row: (row.id, row.task or ""))
+    random.Random(seed).shuffle(found)
+    return found
+
+
+def draw_patients(rows: Sequence[Row], share: float, seed: int) -> set[Row]:
+    """All rows of some patients, who bring about this share of each class."""
     patients = defaultdict(list)
-    for row in shuffled:
+    for row in shuffled(rows, seed):
         patients[row.case].append(row)
-    val = _take(list(patients.values()), sizes, _PATIENT_SHARE)
+    return _take(list(patients.values()), Counter(row.label for row in rows), share)
+
+
+def deal(rows: Sequence[Row], parts: int, seed: int) -> list[list[Row]]:
+    """Random parts, each with its share of every class in every split."""
+    dealt = sorted(shuffled(rows, seed), key=lambda r: (r.split or "", r.task or "", r.label))
+    return [dealt[start::parts] for start in range(parts)]
+
+
+def set_aside(rows: Sequence[Row], task: str, seed: int) -> tuple[list[Row], list[Row]]:
+    """(train, val), with about 15% of each class in val."""
+    sizes = Counter(row.label for row in rows)
+    val = draw_patients(rows, _PATIENT_SHARE, seed)
     covered = {row.label for row in val}
     short = [c for c, size in sizes.items() if c not in covered and size >= _ROWS_WORTH_SPLITTING]
     if short:
-        val = _take([[row] for row in shuffled], sizes, _ROW_SHARE)
+        val = _take([[row] for row in shuffled(rows, seed)], sizes, _ROW_SHARE)
         log.warning(
             "%s: too few patients have %s to set some aside. Validating on a tenth of each class's"
             " rows instead, so validation scores and confidence will be optimistic.",

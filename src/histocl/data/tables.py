@@ -1,39 +1,20 @@
 """Label tables: one row per slide or tile."""
 
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from histocl.data import patchcamelyon
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.columns import Columns
-from histocl.data.names import IMAGE_SUFFIXES, files_under, slide_id
+from histocl.data.folders import folder_rows, patchcamelyon_rows
+from histocl.data.names import slide_id
+from histocl.data.rows import SPLITS, Row, own_case, tidy_name
 from histocl.data.sheets import Sheet, read_sheet
 from histocl.errors import HistoclError, UsageError, listing
 
-SPLITS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 UNNAMED_TASK = "default"
-_TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-|$)")
-
-
-@dataclass(frozen=True)
-class Row:
-    """A slide, or a tile whose ``id`` is its path.
-
-    ``task`` and ``split`` are None where the table has no such column. An empty cell is ``""``.
-    """
-
-    id: str
-    case: str
-    label: str
-    task: str | None = None
-    split: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +31,7 @@ class Table:
 
         Without a task column, the one name given is the task of every row.
         """
-        names = [_name(name) for name in names]
+        names = [tidy_name(name) for name in names]
         if not all(names) or len({spelling_key(name) for name in names}) < len(names):
             raise UsageError("A --task is empty or given twice. Name each task once.")
         groups: dict[str, list[Row]] = {}
@@ -74,12 +55,16 @@ class Table:
         raise UsageError(f"{self.name} has no task column, so name its one task with --task.{has}")
 
 
-def read_table(path: Path, columns: Columns) -> Table:
-    """Read a CSV, TSV or xlsx file, or a folder with one subfolder of tiles per class."""
+def read_table(path: Path, columns: Columns, domain: str | None = None) -> Table:
+    """Read a CSV, TSV or xlsx file, or a folder of tiles. ``domain`` names a further column."""
     if not path.exists():
         raise HistoclError(f"{path}: there is no such table or folder.")
-    if path.is_dir():
-        return _read_folder(path)
+    if path.is_dir() or patchcamelyon.is_images(path):
+        if domain:
+            raise HistoclError(f"{path}: tiles without a table have no column '{domain}'.")
+        if path.is_dir():
+            return Table(path.name, path, folder_rows(path), of_tiles=True)
+        return Table(path.name, path.parent, patchcamelyon_rows(path, path.parent), of_tiles=True)
     renamed = columns.path or columns.id
     sheet = read_sheet(path, [renamed] if renamed else ["slide_id", "path"])
     of_tiles = _lists_tiles(sheet, columns)
@@ -88,6 +73,11 @@ def read_table(path: Path, columns: Columns) -> Table:
     cases = _column(sheet, columns.case or "case_id", bool(columns.case), "case")
     tasks = _column(sheet, columns.task or "task", bool(columns.task), "task")
     splits = _column(sheet, columns.split or "split", bool(columns.split), "split")
+    domains = sheet.column(domain) if domain else []
+    if domains is None:
+        raise HistoclError(
+            f"{path.name}: there is no column '{domain}': {listing(sheet.header, 20)}."
+        )
     rows = []
     for i, (line, _) in enumerate(sheet.lines):
         where = f"{path.name}, line {line}"
@@ -95,14 +85,15 @@ def read_table(path: Path, columns: Columns) -> Table:
             raise HistoclError(f"{where}: the {'task' if ids[i] else 'id'} is empty. Fill it in.")
         name = ids[i].replace("\\", "/")
         name = name if of_tiles else slide_id(name.rpartition("/")[2])
-        case = cases[i] if cases and cases[i] else _own_case(name)
-        task = _name(tasks[i]) if tasks else None
-        rows.append(
-            Row(name, case, _name(labels[i]), task, _split(splits[i], where) if splits else None)
-        )
+        case = cases[i] if cases and cases[i] else own_case(name)
+        task = tidy_name(tasks[i]) if tasks else None
+        split = _split(splits[i], where) if splits else None
+        origin = tidy_name(domains[i]) if domains else ""
+        rows.append(Row(name, case, tidy_name(labels[i]), task, split, origin))
     if not rows:
         raise HistoclError(f"{path.name}: the table has a header but no rows.")
     _refuse_near_twins((row.task for row in rows if row.task), "tasks", path.name)
+    _refuse_near_twins((row.domain for row in rows), "domains", path.name)
     return Table(path.name, path.parent, rows, of_tiles)
 
 
@@ -130,19 +121,10 @@ def _lists_tiles(sheet: Sheet, columns: Columns) -> bool:
     return sheet.column("slide_id") is None
 
 
-def _name(cell: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(cell.split()))
-
-
 def _split(cell: str, where: str) -> str:
     if cell and cell.casefold() not in SPLITS:
         raise HistoclError(f"{where}: the split is '{cell}'. Use train, val or test.")
     return SPLITS.get(cell.casefold(), "")
-
-
-def _own_case(name: str) -> str:
-    barcode = _TCGA_PATIENT.match(name.rpartition("/")[2])
-    return barcode.group() if barcode else name
 
 
 def _refuse_near_twins(names: Iterable[str], kind: str, table: str) -> None:
@@ -155,21 +137,3 @@ def _refuse_near_twins(names: Iterable[str], kind: str, table: str) -> None:
                 f"{table}: the {kind} {' and '.join(sorted(twins))} differ only in letter case or"
                 " spacing. Spell them alike, or give them different names."
             )
-
-
-def _read_folder(folder: Path) -> Table:
-    """``folder/<class>/...``, or ``folder/<split>/<class>/...``."""
-    paths = [path.relative_to(folder) for path in files_under(folder, IMAGE_SUFFIXES)]
-    paths = [path for path in paths if len(path.parts) > 1]
-    if not paths:
-        raise HistoclError(
-            f"{folder}: the folder has no subfolders of images. Give a table, or a folder with one"
-            " subfolder of tiles per class."
-        )
-    is_split = all(len(path.parts) > 2 and path.parts[0].casefold() in SPLITS for path in paths)
-    rows = []
-    for path in paths:
-        split = SPLITS[path.parts[0].casefold()] if is_split else None
-        name = path.as_posix()
-        rows.append(Row(name, _own_case(name), _name(path.parts[is_split]), None, split))
-    return Table(folder.name, folder, rows, of_tiles=True)

@@ -20,13 +20,14 @@ class Answer:
     ``probabilities`` is ``[C]``, in float64 so that confident answers do not tie. ``choice`` is a
     class number, or None where greedy decoding spelled no known class. ``strangeness`` is above 1
     for an unfamiliar input, and ``tile_scores`` is ``[N]``; both are None for a method that has
-    none.
+    none. ``features`` ``[F]`` is what the classifier saw.
     """
 
     probabilities: Tensor
     choice: int | None
     strangeness: float | None = None
     tile_scores: Tensor | None = None
+    features: Tensor | None = None
 
 
 class Learner(ABC):
@@ -40,8 +41,12 @@ class Learner(ABC):
         """Learn from the update's examples alone."""
 
     @abstractmethod
-    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
         """Choose among the classes of the told task number, or among all."""
+
+    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+        """`predict_many` for one input."""
+        return self.predict_many([item], task)[0]
 
     @abstractmethod
     def state(self) -> State:

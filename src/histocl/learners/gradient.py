@@ -1,6 +1,7 @@
 """The gradient learner: any network with any strategy, through the one training loop."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 
 import torch
@@ -12,8 +13,10 @@ from histocl.errors import HistoclError
 from histocl.learners.base import Answer, Learner, State
 from histocl.learners.loop import train
 from histocl.networks.bag_network import BagNetwork
-from histocl.networks.base import NO_CLASS
-from histocl.networks.text import class_vector, load_text_model
+from histocl.networks.base import NO_CLASS, Network
+from histocl.networks.class_means import ClassMeans
+from histocl.networks.resnet import TileNetwork
+from histocl.networks.text import class_vector
 from histocl.runtime import Runtime, seeded
 from histocl.settings import GradientSettings
 from histocl.strategies.base import Lesson, Strategy
@@ -33,13 +36,22 @@ class GradientLearner(Learner):
         self.strategy, self.settings, self.seed, self.runtime = strategy, settings, seed, runtime
         self.width = width
         self.history: list[Classes] = []
+        self.means = ClassMeans()
+        self._by_means = settings.network.classifier == "nearest-mean"
         with seeded(seed, "network"):
-            self.network = BagNetwork(settings.network, width, settings.training.max_tiles)
+            self.network = self.new_network()
+
+    def new_network(self) -> Network:
+        """A network that knows no class."""
+        if self.settings.network.body == "resnet18":
+            return TileNetwork(self.settings.network)
+        return BagNetwork(self.settings.network, self.width, self.settings.training.max_tiles)
 
     def fetch(self) -> None:
-        network, memory = self.settings.network, self.settings.memory
-        if network.text_encoder and network.head == "words":
-            load_text_model(network.text_encoder)
+        memory = self.settings.memory
+        if not self.history or self.strategy.restarts or self.settings.network.text_encoder:
+            with seeded("fetching"):
+                self.network.fetch()
         if memory.text_tower and memory.selector == "clustered":
             width = len(class_vector(memory.text_tower, "task", "label"))
             if width != self.width:
@@ -49,43 +61,72 @@ class GradientLearner(Learner):
                 )
 
     def learn(self, update: Update) -> None:
-        typical = fmean(example.load().numel() for example in update.train[:8])
-        lesson = Lesson(update, self.network, self.runtime.for_bags(typical))
         number = len(self.history)
+        lesson = self.lesson(update)
         with seeded(self.seed, number, "begin"):
             self.strategy.begin(lesson)
-        old = {name for name, _ in self.network.named_parameters() if number}
-        self._grow(update.classes)
+        fresh = not number or self.strategy.restarts
+        old = set() if fresh else {name for name, _ in self.network.named_parameters()}
+        self.grow(update.classes)
+        lesson = replace(lesson, network=self.network)
         with seeded(self.seed, number, "train"):
-            self.network.prepare(update, first=number == 0)
-            train(lesson, self.strategy, self.settings.training, old)
+            material = self.strategy.material(update)
+            self.network.prepare(material, first=fresh)
+            train(lesson, material, self.strategy, self.settings.training, old)
         with seeded(self.seed, number, "end"):
             self.strategy.end(lesson)
+            if self._by_means and (typical := self.strategy.typical(update)):
+                labels = torch.tensor([example.label for example in typical])
+                self.means.move(lesson.unit_features(typical), labels)
+
+    def lesson(self, update: Update) -> Lesson:
+        """The update, with the network as it is now."""
+        runtime = self._runtime_for([example.load() for example in update.train[:8]])
+        return Lesson(update, self.network, runtime, self.means, first=not self.history)
+
+    def grow(self, classes: Classes) -> None:
+        """Make room for the classes, untrained."""
+        if self.history and self.strategy.restarts:
+            with seeded(self.seed, "network"):
+                self.network = self.new_network()
+        with seeded(self.seed, len(self.history), "grow"):
+            self.network.grow(classes)
+        self.network.to(self.runtime.device).eval()
+        self.means.grow(len(classes), self.network.width)
+        self.history.append(classes)
 
     @torch.no_grad()
-    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
         allowed = None if task is None else self.history[-1].mask(task)
-        with self.runtime.for_bags(item.numel()).autocast():
-            output = self.network([item], None if task is None else torch.tensor([task]))
-            scores = self.strategy.scores(output, allowed)
-            choice = int(output.choices(scores, allowed))
-        return Answer(scores[0].cpu().double().softmax(0), None if choice == NO_CLASS else choice)
+        with self._runtime_for(items).autocast():
+            output = self.network(items, None if task is None else torch.full((len(items),), task))
+            features = output.features().float().cpu()
+            if not self._by_means:
+                scores = output.scores(allowed)
+                choices = output.choices(scores, allowed)
+        if self._by_means:
+            scores = self.means.scores(features, allowed)
+            choices = scores.argmax(1)
+        rows = zip(scores.cpu().double().softmax(1), choices.tolist(), features, strict=True)
+        return [Answer(p, None if c == NO_CLASS else c, features=f) for p, c, f in rows]
 
     def state(self) -> State:
-        return {"network": self.network.state_dict(), "strategy": self.strategy.state()}
+        means = {"means": {"vectors": self.means.vectors}} if self._by_means else {}
+        return {"network": self.network.state_dict(), "strategy": self.strategy.state(), **means}
 
     def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:
         for classes in history:
-            self._grow(classes)
+            self.grow(classes)
         self.network.load_state_dict(state["network"])
+        if self._by_means:
+            self.means.vectors = state["means"]["vectors"]
         if resume:
             self.strategy.load_state(state["strategy"])
 
     def kept(self) -> Sequence[Example]:
         return self.strategy.kept()
 
-    def _grow(self, classes: Classes) -> None:
-        with seeded(self.seed, len(self.history), "grow"):
-            self.network.grow(classes)
-        self.network.to(self.runtime.device).eval()
-        self.history.append(classes)
+    def _runtime_for(self, items: Sequence[Tensor]) -> Runtime:
+        if self.settings.network.body == "resnet18":  # tiles all have one shape
+            return self.runtime
+        return self.runtime.for_bags(fmean(item.numel() for item in items))

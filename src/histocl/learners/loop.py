@@ -1,14 +1,14 @@
-"""The training loop: Lookahead RAdam, stopped early on the update's validation loss."""
+"""The training loop: Lookahead RAdam or SGD, stopped early on the validation loss."""
 
 import copy
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import torch
 from timm.optim import Lookahead
 from torch import Tensor
 
-from histocl.data.examples import Example, balancing_weights
+from histocl.data.examples import Example, Update, balancing_weights
 from histocl.errors import HistoclError
 from histocl.progress import log, track
 from histocl.runtime import seeded
@@ -17,34 +17,24 @@ from histocl.strategies.base import Lesson, Strategy
 
 
 def train(
-    lesson: Lesson, strategy: Strategy, settings: TrainingSettings, old: Collection[str]
+    lesson: Lesson,
+    material: Update,
+    strategy: Strategy,
+    settings: TrainingSettings,
+    old: Collection[str],
 ) -> None:
-    """Train the lesson's network, and leave it in evaluation mode with its best weights.
+    """Train on the material, and leave the network in evaluation mode with its best weights.
 
     ``old`` names the weights that earlier updates have trained.
     """
     network, title = lesson.network, lesson.update.title
     named = {name: w for name, w in network.named_parameters() if w.requires_grad}
     weights = list(named.values())
-    groups: list[dict[str, object]] = [
-        {"params": [w for name, w in named.items() if name not in old]},
-        {
-            "params": [w for name, w in named.items() if name in old],
-            "lr": settings.rate * settings.old_rate,
-        },
-    ]
-    inner = torch.optim.RAdam(
-        groups,
-        settings.rate,
-        weight_decay=settings.weight_decay,
-        decoupled_weight_decay=True,
-        foreach=True,
-    )
-    optimiser = Lookahead(inner, alpha=0.5, k=6)
+    optimiser = _optimiser(named, old, settings)
     best_loss, best_epoch, best_weights = math.inf, 0, None
     for epoch in range(1, settings.epochs + 1):
         network.train()
-        for batch in track(_batches(lesson.update.train, settings), f"{title}: epoch {epoch}"):
+        for batch in track(_batches(material.train, settings), f"{title}: epoch {epoch}"):
             with lesson.runtime.autocast():
                 loss = strategy.loss(lesson, batch)
             if not loss.isfinite():
@@ -60,10 +50,13 @@ def train(
             optimiser.step()
             strategy.after_step(lesson, batch)
         network.eval()
-        if not lesson.update.val:
+        if epoch in settings.cuts:
+            for group in optimiser.param_groups:
+                group["lr"] /= 10
+        if not material.val or settings.patience is None:
             log.info("%s: epoch %d", title, epoch)
             continue
-        checked = _validation_loss(lesson, settings)
+        checked = _validation_loss(lesson, material.val, settings)
         log.info("%s: epoch %d, validation loss %.3f", title, epoch, checked)
         if checked < best_loss:
             best_loss, best_epoch = checked, epoch
@@ -73,6 +66,30 @@ def train(
     network.zero_grad()
     if best_weights is not None:
         network.load_state_dict(best_weights)
+
+
+def _optimiser(
+    weights: Mapping[str, Tensor], old: Collection[str], settings: TrainingSettings
+) -> torch.optim.Optimizer:
+    rate, decay = settings.rate, settings.weight_decay
+    groups: list[dict[str, object]] = [
+        {"params": [w for name, w in weights.items() if name not in old]},
+        {
+            "params": [w for name, w in weights.items() if name in old],
+            "lr": rate * settings.old_rate,
+        },
+    ]
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(groups, rate, settings.momentum, weight_decay=decay, foreach=True)
+    inner = torch.optim.RAdam(
+        groups,
+        rate,
+        (settings.momentum, 0.999),
+        weight_decay=decay,
+        decoupled_weight_decay=True,
+        foreach=True,
+    )
+    return Lookahead(inner, alpha=0.5, k=6)
 
 
 def _batches(examples: Sequence[Example], settings: TrainingSettings) -> list[list[Example]]:
@@ -89,8 +106,9 @@ def _batches(examples: Sequence[Example], settings: TrainingSettings) -> list[li
 
 
 @torch.no_grad()
-def _validation_loss(lesson: Lesson, settings: TrainingSettings) -> float:
-    examples = lesson.update.val
+def _validation_loss(
+    lesson: Lesson, examples: Sequence[Example], settings: TrainingSettings
+) -> float:
     losses = []
     with seeded("validation"), lesson.runtime.autocast():  # the same tiles in every epoch
         for start in range(0, len(examples), settings.batch):

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
+from itertools import groupby
 from typing import TypedDict
 
 import numpy as np
 
 from histocl import metrics
 from histocl.data.classes import Classes
-from histocl.data.examples import Example
+from histocl.data.examples import Example, in_batches
 from histocl.learners.base import Answer, Learner
 from histocl.networks.base import NO_CLASS
 from histocl.progress import track
@@ -64,15 +65,22 @@ class Verdicts:
         return None if np.isnan(self.strangeness).all() else float((self.strangeness > 1).mean())
 
 
+def ask(
+    learner: Learner, examples: Sequence[Example], classes: Classes, told: bool, title: str
+) -> list[Answer]:
+    """The learner's answer for each example, with or without being told its task."""
+    answers = []
+    for task, run in groupby(track(examples, title), lambda e: classes.task_of[e.label]):
+        for batch in in_batches(example.load() for example in run):
+            answers += learner.predict_many(batch, task if told else None)
+    return answers
+
+
 def judge(
     learner: Learner, examples: Sequence[Example], classes: Classes, title: str
 ) -> tuple[Verdicts, Verdicts]:
     """The learner's verdicts with the task not told, and with it told."""
-    untold, told = [], []
-    for example in track(examples, title):
-        item = example.load()
-        untold.append(learner.predict(item))
-        told.append(learner.predict(item, classes.task_of[example.label]))
+    untold, told = (ask(learner, examples, classes, is_told, title) for is_told in (False, True))
     return Verdicts.of(examples, untold), Verdicts.of(examples, told)
 
 

@@ -14,6 +14,7 @@ from histocl.networks.consultation import ExpertConsultation
 from histocl.networks.linear_head import LinearHead
 from histocl.networks.nystrom import EncoderLayer, NystromAttention
 from histocl.networks.standardiser import Standardiser
+from histocl.networks.text import load_text_model
 from histocl.networks.word_head import WordHead
 from histocl.settings import NetworkSettings
 
@@ -26,7 +27,7 @@ class BagNetwork(Network):
     def __init__(self, settings: NetworkSettings, inputs: int, max_tiles: int) -> None:
         super().__init__()
         self.settings = s = settings
-        self.max_tiles = max_tiles
+        self.width, self.max_tiles = s.width, max_tiles
         self.standardiser = Standardiser(inputs)
         self.projection = (
             ExpertConsultation(inputs, s.width, s.gamma, s.beta)
@@ -37,7 +38,11 @@ class BagNetwork(Network):
             EncoderLayer(NystromAttention(s.width, s.heads, s.landmarks, s.exact_tiles), s.dropout)
             for _ in range(s.encoder_layers)
         )
-        self.head = WordHead(s) if s.head == "words" else LinearHead(s.width)
+        self.head = WordHead(s) if s.head == "words" else LinearHead(s.width, s.head == "per-task")
+
+    def fetch(self) -> None:
+        if self.settings.text_encoder and isinstance(self.head, WordHead):
+            load_text_model(self.settings.text_encoder)
 
     def grow(self, classes: Classes) -> None:
         if isinstance(self.projection, ExpertConsultation):

@@ -47,6 +47,12 @@ class Output(ABC):
 class Network(nn.Module, ABC):
     """A classifier that grows by appending blocks, and never resizes a parameter."""
 
+    width: int
+    """F, the number of an output's features."""
+
+    def fetch(self) -> None:
+        """Load the pretrained models that `prepare` will need, so that a failure comes early."""
+
     @abstractmethod
     def grow(self, classes: Classes) -> None:
         """Append blocks for the tasks and classes that are new. Needs no data and no download."""
@@ -55,9 +61,9 @@ class Network(nn.Module, ABC):
     def prepare(self, update: Update, first: bool) -> None:
         """Get ready to train after growing: fill the new blocks, freeze what must not move."""
 
-    @abstractmethod
     def sample(self, item: Tensor) -> Tensor:
         """A random part of an input that is too large to train on; otherwise the input itself."""
+        return item
 
     @abstractmethod
     def forward(self, inputs: Sequence[Tensor], tasks: Tensor | None = None) -> Output:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from histocl.data.fingerprint import Fingerprint
 from histocl.errors import HistoclError, listing
-from histocl.hub import fetching
+from histocl.hub import fetching, timm_model
 from histocl.runtime import Runtime
 from histocl.slides.catalogue import ENCODERS
 
@@ -94,8 +94,7 @@ def _load(source: str, pooling: str) -> tuple[nn.Module, tuple[Sequence[float], 
     if pooling in ("average", "stages"):
         import timm
 
-        place = "local-dir" if Path(source).is_absolute() else "hf-hub"
-        model = timm.create_model(f"{place}:{source}", pretrained=True, num_classes=0)
+        model = timm_model(source)
         colours = timm.data.resolve_model_data_config(model)
         return model, (colours["mean"], colours["std"])
     from transformers import AutoModel  # takes seconds, so only when it is needed

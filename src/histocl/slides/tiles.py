@@ -1,16 +1,22 @@
-"""Tiles that come as image files of their own."""
+"""Tiles that come as image files of their own, or as rows of a PatchCamelyon file."""
 
 import hashlib
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
+from histocl.data import patchcamelyon
+from histocl.data.fingerprint import Fingerprint
 from histocl.errors import HistoclError
 
 
 def read_tile(path: Path) -> np.ndarray:
     """``[H, W, 3]`` uint8, with anything transparent laid on white."""
+    if patchcamelyon.is_tile(path):
+        return patchcamelyon.read_tile(path)
     try:
         with Image.open(path) as image:
             if image.mode.startswith(("I", "F")):  # converting would clip them to white
@@ -24,6 +30,23 @@ def read_tile(path: Path) -> np.ndarray:
     return np.asarray(Image.alpha_composite(ground, colours).convert("RGB"))
 
 
+def read_pixels(path: Path, side: int) -> Tensor:
+    """A tile as the ResNet takes it: ``[side, side, 3]`` uint8."""
+    image = Image.fromarray(read_tile(path)).resize((side, side), Image.Resampling.BICUBIC)
+    return torch.from_numpy(np.array(image))
+
+
+def pixels_fingerprint(side: int) -> Fingerprint:
+    """What a model records in place of an encoder when it learns from `read_pixels`."""
+    return Fingerprint(width=3 * side**2, transform=f"bicubic {side}")
+
+
+def tile_exists(path: Path) -> bool:
+    """Whether the tile's file does."""
+    return (patchcamelyon.file_of(path) if patchcamelyon.is_tile(path) else path).is_file()
+
+
 def tile_key(path: Path) -> str:
-    """A hash of the file. Paths such as ``tumor/001.png`` recur from one data set to the next."""
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    """A hash of the content. Paths such as ``tumor/001.png`` recur across data sets."""
+    content = read_tile(path).tobytes() if patchcamelyon.is_tile(path) else path.read_bytes()
+    return hashlib.sha256(content).hexdigest()[:16]

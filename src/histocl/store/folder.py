@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from histocl.atomic import replacing
 from histocl.errors import HistoclError
 from histocl.learners.base import Learner
-from histocl.learners.methods import build_learner
+from histocl.learners.methods import build_learner, is_file
 from histocl.runtime import Runtime
 from histocl.store.manifest import FORMAT, Manifest, Recipe, UpdateRecord
 from histocl.store.tensors import StoredState, tensor_path, write_part
@@ -55,11 +55,21 @@ class ModelFolder:
             raise HistoclError(f"{self.path}: there is no model here. `histocl learn` creates one.")
         return manifest
 
-    def open(self, manifest: Manifest, runtime: Runtime, resume: bool = False) -> Learner:
-        """A version's learner: for prediction, or with ``resume`` for further learning."""
-        learner = new_learner(manifest.recipe, runtime)
-        learner.load_state(manifest.history(), StoredState(self._tensors, manifest.files), resume)
+    def open(self, manifest: Manifest, runtime: Runtime) -> Learner:
+        """A version's learner, for prediction. It runs no file that the model names."""
+        method, settings = manifest.recipe.method, manifest.recipe.settings
+        if is_file(method):  # a strategy plays no part in prediction
+            method = "finetune"
+            settings = {n: value for n, value in settings.items() if not n.startswith("strategy.")}
+        learner = build_learner(
+            method, settings, manifest.recipe.features.width, manifest.recipe.seed, runtime
+        )
+        self.load(learner, manifest, resume=False)
         return learner
+
+    def load(self, learner: Learner, manifest: Manifest, resume: bool) -> None:
+        """Give an untrained learner a version's state; with ``resume``, all of it."""
+        learner.load_state(manifest.history(), StoredState(self._tensors, manifest.files), resume)
 
     def sizes(self, manifest: Manifest) -> dict[str, int]:
         """Bytes of each part of a version that is present."""
@@ -112,10 +122,3 @@ class ModelFolder:
             raise HistoclError(f"{self.path}: this exists and is not a model. Name a new folder.")
         if self.next_number() > 2:  # a first update that was cut short leaves version 1 at most
             raise HistoclError(f"{self._pointer}: the file is missing. Restore it from a backup.")
-
-
-def new_learner(recipe: Recipe, runtime: Runtime) -> Learner:
-    """A learner that has learned nothing yet."""
-    return build_learner(
-        recipe.method, recipe.settings, recipe.features.width, recipe.seed, runtime
-    )

@@ -1,32 +1,53 @@
 """The hooks through which a method steers the gradient loop."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from histocl.data.examples import Example, Update
+from histocl.data.examples import Example, Update, in_batches
 from histocl.networks.base import Network, Output
+from histocl.networks.class_means import ClassMeans
 from histocl.runtime import Runtime
 from histocl.settings import GradientSettings, Record
 
 
 @dataclass(frozen=True)
 class Lesson:
-    """An update, and the network that is learning it."""
+    """An update and the network that is learning it.
+
+    ``means`` belong to the nearest-mean classifier. ``first`` marks the model's first update.
+    """
 
     update: Update
     network: Network
     runtime: Runtime
+    means: ClassMeans
+    first: bool
 
     def read(self, examples: Sequence[Example]) -> tuple[Output, Tensor]:
-        """Run the network on B examples. Returns its output and their ``[B]`` class numbers."""
+        """Run the network on B examples. Returns its output and their ``[B]`` class numbers.
+
+        Read new and replayed examples together, so that batch normalisation sees them together.
+        """
         labels = torch.tensor([example.label for example in examples])
         tasks = torch.tensor(self.update.classes.task_of)[labels]
         inputs = [self.network.sample(example.load()) for example in examples]
         return self.network(inputs, tasks), labels.to(self.runtime.device)
+
+    @torch.no_grad()
+    def survey(self, examples: Sequence[Example], ask: Callable[[Output], Tensor]) -> Tensor:
+        """What ``ask`` finds for each example with the task not told, stacked on the CPU."""
+        inputs = (self.network.sample(example.load()) for example in examples)
+        with self.runtime.autocast():
+            return torch.cat([ask(self.network(part)).cpu() for part in in_batches(inputs)])
+
+    def unit_features(self, examples: Sequence[Example]) -> Tensor:
+        """``[B, F]`` features of length 1."""
+        return self.survey(examples, lambda output: F.normalize(output.features().float()))
 
 
 class Strategy:
@@ -37,13 +58,21 @@ class Strategy:
     """
 
     Options: ClassVar[type[Record]] = Record
+    """The strategy's own settings: subclass it, with a default for each."""
+
+    restarts: ClassVar[bool] = False
+    """Whether each update trains a fresh network."""
 
     def __init__(self, settings: GradientSettings) -> None:
         self.settings = settings
         self.options: Any = self.Options(**settings.strategy)
 
     def begin(self, lesson: Lesson) -> None:
-        """Called before the network grows."""
+        """Called before the network grows, with the network in evaluation mode."""
+
+    def material(self, update: Update) -> Update:
+        """What the loop trains and validates on."""
+        return update
 
     def loss(self, lesson: Lesson, batch: Sequence[Example]) -> Tensor:
         """The scalar that one step minimises."""
@@ -59,9 +88,9 @@ class Strategy:
     def end(self, lesson: Lesson) -> None:
         """Called once the best weights are back in place, with the network in evaluation mode."""
 
-    def scores(self, output: Output, allowed: Tensor | None) -> Tensor:
-        """``[B, C]`` log-probabilities for prediction."""
-        return output.scores(allowed)
+    def typical(self, update: Update) -> Sequence[Example]:
+        """The examples from which the nearest-mean classifier renews their classes' means."""
+        return [*update.train, *self.kept()]
 
     def kept(self) -> Sequence[Example]:
         """The examples that the strategy stores."""

@@ -1,11 +1,10 @@
 """Elastic weight consolidation (Kirkpatrick et al., 2017)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
-from histocl.data.examples import Example
 from histocl.progress import track
 from histocl.settings import Count, GradientSettings, Record, Weight
 from histocl.strategies.base import Lesson, Strategy
@@ -31,21 +30,23 @@ class Ewc(Strategy):
         for tensors in (self.fisher, self.anchor):
             tensors.update({name: t.to(lesson.runtime.device) for name, t in tensors.items()})
 
-    def loss(self, lesson: Lesson, batch: Sequence[Example]) -> Tensor:
-        weights = dict(lesson.network.named_parameters())
-        penalty = sum(
-            (fisher * (weights[name] - self.anchor[name]).square()).sum()
-            for name, fisher in self.fisher.items()
-        )
-        return super().loss(lesson, batch) + self.options.strength / 2 * penalty
+    def adjust_gradients(self, lesson: Lesson) -> None:
+        # The penalty's gradient, written out: autograd would copy every weight several times.
+        for name, weight in lesson.network.named_parameters():
+            if name in self.fisher and weight.grad is not None:
+                offset = weight.detach() - self.anchor[name]
+                weight.grad.addcmul_(self.fisher[name], offset, value=self.options.strength)
 
     def end(self, lesson: Lesson) -> None:
-        for name, new in self._fisher(lesson).items():
-            weight = lesson.network.get_parameter(name).detach()
-            old = self.fisher.get(name, torch.zeros_like(new))
-            self.fisher[name] = total = old + new
-            share = (old / total).nan_to_num(0.0)
-            self.anchor[name] = weight.lerp(self.anchor.get(name, weight), share)
+        for name, fisher in self._fisher(lesson).items():
+            found = fisher, lesson.network.get_parameter(name).detach().clone()
+            merged = self._merge(name, *found) if name in self.fisher else found
+            self.fisher[name], self.anchor[name] = merged
+
+    def _merge(self, name: str, fisher: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The Fisher diagonal and the anchor, once this update's are added to the stored ones."""
+        total = self.fisher[name] + fisher
+        return total, weight.lerp(self.anchor[name], (self.fisher[name] / total).nan_to_num(0.0))
 
     def _fisher(self, lesson: Lesson) -> dict[str, Tensor]:
         """The mean of each example's own squared gradient; a batch's would understate it."""
@@ -53,7 +54,7 @@ class Ewc(Strategy):
         fisher = {name: torch.zeros_like(weight) for name, weight in weights.items()}
         order = torch.randperm(len(lesson.update.train))[: self.options.fisher_examples].tolist()
         for index in track(order, "Weighing the weights"):
-            loss = super().loss(lesson, [lesson.update.train[index]])
+            loss = self.loss(lesson, [lesson.update.train[index]])
             gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
             for total, gradient in zip(fisher.values(), gradients, strict=True):
                 total.addcmul_(gradient, gradient, value=1 / len(order))

@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from histocl.data.examples import Example, balancing_weights
 from histocl.settings import GradientSettings
 from histocl.strategies.base import Lesson, Strategy
+from histocl.strategies.herding import herd
 from histocl.strategies.representatives import representatives
 
 
@@ -19,7 +21,7 @@ class Kept(Example):
     """An example that no longer depends on its file.
 
     ``logits`` ``[S, V]`` are the network's when it was stored: real steps, and the words that
-    existed then. Of two rivals for a place, the one with the higher ``priority`` stays.
+    existed then; or empty. Of two rivals for a place, the one with the higher ``priority`` stays.
     """
 
     logits: Tensor
@@ -27,34 +29,52 @@ class Kept(Example):
 
 
 class Memory:
-    """At most ``memory.size`` examples, renewed at the end of each update."""
+    """At most ``memory.size`` examples."""
 
-    def __init__(self, settings: GradientSettings) -> None:
-        self.settings = settings.memory
+    def __init__(self, settings: GradientSettings, keeps_logits: bool) -> None:
+        self.settings, self._keeps_logits = settings.memory, keeps_logits
         self.balanced = settings.training.balanced
         self.items: list[Kept] = []
 
     def draw(self) -> list[Kept]:
-        """A random batch without repeats."""
+        """A random batch without repeats; empty while the memory is."""
+        if not self.items:
+            return []
         labels = [item.label for item in self.items]
         weights = balancing_weights(labels) if self.balanced else torch.ones(len(labels))
         return [self.items[i] for i in weights.multinomial(min(self.settings.batch, len(labels)))]
 
-    def renew(self, lesson: Lesson) -> None:
-        """Let the update's examples compete with the stored ones."""
-        new = list(lesson.update.train)
-        if self.settings.selector == "clustered":
-            new = representatives(lesson.update, self.settings)
-        # Keeping the highest of uniform draws is reservoir sampling, with no count to remember.
-        rivals: list[tuple[float, Example]] = [(item.priority, item) for item in self.items]
-        rivals += zip(torch.rand(len(new)).tolist(), new, strict=True)
+    def renew(self, lesson: Lesson, new: Sequence[Example]) -> None:
+        """Let new examples compete with the stored ones."""
+        stored = list(self.items)
+        if self.settings.selector == "herding":
+            labels = {example.label for example in new}
+            again = [item for item in stored if item.label in labels]
+            stored = [item for item in stored if item.label not in labels]
+            rivals = self._herded(lesson, [*again, *new])
+        else:
+            if self.settings.selector == "clustered":
+                new = representatives(replace(lesson.update, train=new), self.settings)
+            # Keeping the highest of uniform draws is reservoir sampling, with no count to remember.
+            rivals = list(zip(torch.rand(len(new)).tolist(), new, strict=True))
+        rivals = [*((item.priority, item) for item in stored), *rivals]
         rivals.sort(key=lambda rival: -rival[0])
         if self.settings.selector != "reservoir":
             rivals = _class_by_class(rivals)
         self.items = [
-            example if isinstance(example, Kept) else _keep(example, priority, lesson)
+            replace(example, priority=priority)
+            if isinstance(example, Kept)
+            else _keep(example, priority, lesson, self._keeps_logits)
             for priority, example in rivals[: self.settings.size]
         ]
+
+    def _herded(self, lesson: Lesson, examples: Sequence[Example]) -> list[tuple[float, Example]]:
+        rivals = []
+        for label in sorted({example.label for example in examples}):
+            own = [example for example in examples if example.label == label]
+            order = herd(lesson.unit_features(own), self.settings.size)
+            rivals += [(-float(rank), own[row]) for rank, row in enumerate(order)]
+        return rivals
 
     def state(self) -> dict[str, Tensor]:
         """The examples as tensors; ``index`` is their ids and labels as JSON bytes."""
@@ -74,14 +94,17 @@ class Memory:
 
 
 class Replay(Strategy):
-    """The base of strategies that keep a `Memory`."""
+    """The base of strategies that keep a ``memory``, which is renewed at the end of each update."""
+
+    keeps_logits: ClassVar[bool] = False
+    """Whether each example is stored with the network's logits for it."""
 
     def __init__(self, settings: GradientSettings) -> None:
         super().__init__(settings)
-        self.memory = Memory(settings)
+        self.memory = Memory(settings, self.keeps_logits)
 
     def end(self, lesson: Lesson) -> None:
-        self.memory.renew(lesson)
+        self.memory.renew(lesson, lesson.update.train)
 
     def kept(self) -> Sequence[Example]:
         return self.memory.items
@@ -115,8 +138,12 @@ def _class_by_class(rivals: list[tuple[float, Example]]) -> list[tuple[float, Ex
 
 
 @torch.no_grad()
-def _keep(example: Example, priority: float, lesson: Lesson) -> Kept:
+def _keep(example: Example, priority: float, lesson: Lesson, with_logits: bool) -> Kept:
     item = lesson.network.sample(example.load()).clone()
+    if not with_logits:
+        return Kept(
+            example.id, example.case, example.label, item.detach, torch.zeros(0, 0), priority
+        )
     with lesson.runtime.autocast():
         output, labels = lesson.read(
             [Example(example.id, example.case, example.label, item.detach)]

@@ -13,15 +13,18 @@ from histocl.strategies.memory import Replay, logit_drift
 class PastToPresent(Replay):
     """The present's loss, plus the loss and the logit drift of one draw from memory."""
 
+    keeps_logits = True
+
     class Options(Record):
-        logit_weight: Weight = 3.0
-        label_weight: Weight = 4.0
+        logit_weight: Weight = 1.0
+        label_weight: Weight = 1.0
 
     def loss(self, lesson: Lesson, batch: Sequence[Example]) -> Tensor:
-        loss = super().loss(lesson, batch)
         if not self.memory.items:
-            return loss
+            return super().loss(lesson, batch)
         past = self.memory.draw()
-        output, labels = lesson.read(past)
-        loss = loss + self.options.label_weight * output.loss(labels)
-        return loss + self.options.logit_weight * logit_drift(output.logits(labels)[0], past)
+        output, labels = lesson.read([*batch, *past])
+        present, replayed = output.losses(labels).split([len(batch), len(past)])
+        drift = logit_drift(output.logits(labels)[0][len(batch) :], past)
+        loss = present.mean() + self.options.label_weight * replayed.mean()
+        return loss + self.options.logit_weight * drift

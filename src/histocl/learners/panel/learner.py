@@ -1,13 +1,12 @@
 """The panel as a `Learner`: p(class) = p(task, from triage) x p(class, from the task's panel)."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from histocl.data.classes import Classes
-from histocl.data.examples import Example, Update
+from histocl.data.examples import Update
 from histocl.learners.base import Answer, Learner, State
 from histocl.learners.panel.lens import Lens
 from histocl.learners.panel.solving import Linear, balanced_ridge
@@ -39,15 +38,18 @@ class PanelLearner(Learner):
         checks = {}
         for number in update.tasks:
             task, name = self.tasks[number], self.classes.tasks[number]
-            train, val = (self._within(number, part) for part in (update.train, update.val))
+            own = update.within(number)
             # Seeded by the task and its own past, so that other tasks' order changes nothing.
             with seeded(self.seed, name, task.sums.counts.tolist() if task.sums else []):
-                checks[number] = task.learn(train, val, name)
+                checks[number] = task.learn(own.train, own.val, name)
         sums = [task.sums for task in self.tasks if task.sums]
         self._triage = balanced_ridge(sums, self.settings.triage.ridge)
         for number, units in checks.items():
             right = (self._owners() == number).expand(len(units), -1)
             self._trust.observe(self._triage(units)[..., None], right)
+
+    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
+        return [self.predict(item, task) for item in items]
 
     def predict(self, item: Tensor, task: int | None = None) -> Answer:
         summary = self.lens.summarise(item)
@@ -60,7 +62,7 @@ class PanelLearner(Learner):
         choice = int(probabilities.argmax())
         owner = self.classes.task_of[choice] if task is None else task
         strangeness = min(self.tasks[n].familiarity.strangeness(summary.sketch) for n in shares)
-        return Answer(probabilities, choice, strangeness, tile_scores[owner])
+        return Answer(probabilities, choice, strangeness, tile_scores[owner], summary.units)
 
     def state(self) -> State:
         parts = {
@@ -90,11 +92,6 @@ class PanelLearner(Learner):
         self.tasks += [
             TaskPanel(self.lens, self.settings) for _ in classes.tasks[len(self.tasks) :]
         ]
-
-    def _within(self, task: int, examples: Sequence[Example]) -> list[Example]:
-        """A task's examples, with their classes numbered within it."""
-        places = {label: place for place, label in enumerate(self.classes.members(task))}
-        return [replace(e, label=places[e.label]) for e in examples if e.label in places]
 
     def _owners(self) -> Tensor:
         """``[C]``: the task of each of triage's columns."""

@@ -1,0 +1,1 @@
+"""Benchmarks: methods x scenarios x folds x seeds, from one TOML file."""

@@ -1,0 +1,149 @@
+"""A benchmark's TOML file, as checked records."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from histocl.errors import HistoclError, listing
+from histocl.settings import Count, Record
+
+
+def _flat(table: Any) -> Any:
+    """TOML reads ``a.b = 1`` as a table within a table."""
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        inner = isinstance(value, dict)
+        flat |= {f"{name}.{key}": v for key, v in value.items()} if inner else {name: value}
+    return flat
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Listed = BeforeValidator(_listed)
+Filled = Field(min_length=1)
+Names = Annotated[list[str], Listed, Filled]
+Settings = Annotated[dict[str, Any], BeforeValidator(_flat)]
+Grid = Annotated[dict[str, Annotated[list[Any], Filled]], BeforeValidator(_flat)]
+
+
+class Stains(Record):
+    """The options of `histocl stain`."""
+
+    macenko: bool = False
+    printed_fading: bool = False
+
+
+class Data(Record):
+    """One data set. In ``labels``, the key ``*`` stands for every other label."""
+
+    table: str
+    name: str | None = None
+    features: str | None = None
+    columns: dict[Literal["id", "path", "label", "case", "task"], str] = {}
+    labels: dict[str, str] = {}
+    equal_classes: bool = False
+    per_class: Count | None = None
+    stains: Stains | None = None
+    skip_missing: bool = False
+
+
+class Scenario(Record):
+    """How the data is cut into updates, and what else is particular to that."""
+
+    name: str | None = None
+    kind: Literal["task", "class", "domain", "data"]
+    groups: Annotated[list[Names], Filled] | None = None
+    count: Count | None = None
+    column: str | None = None
+    order: Literal["forward", "reversed", "shuffled"] = "forward"
+    volume: dict[str, Count] = {}
+    told: bool = False
+    online: bool = False
+    methods: Names | None = None
+    settings: Settings = {}
+
+    @property
+    def title(self) -> str:
+        """Its name, or one made of its options."""
+        extras = [self.order] * (self.order != "forward") + ["online"] * self.online
+        return self.name or ", ".join([f"{self.kind}-incremental", *extras])
+
+    @model_validator(mode="after")
+    def _options_fit_the_kind(self) -> Self:
+        if self.groups and (self.count or self.kind == "data"):
+            raise ValueError("groups go neither with count nor with kind = 'data'")
+        if self.column and self.kind != "domain":
+            raise ValueError("only kind = 'domain' takes a column")
+        return self
+
+
+class Variant(Record):
+    """A row of the tables: a method with its own settings, and a grid of them to search."""
+
+    method: str | None = None
+    preset: str | None = None
+    encoder: str | None = None
+    settings: Settings = {}
+    grid: Grid = {}
+
+
+class Config(Record):
+    """The whole file."""
+
+    title: str = "Benchmark"
+    data: Annotated[list[Data], Listed, Filled]
+    splits: Names | None = None
+    seeds: Annotated[list[int], Listed, Filled] = [0]
+    score: Literal["balanced_accuracy", "accuracy"] = "balanced_accuracy"
+    preset: str = "default"
+    methods: Names
+    settings: Settings = {}
+    scenario: Annotated[list[Scenario], Listed, Filled] = [Scenario(kind="task")]
+    method: dict[str, Variant] = {}
+
+    def split_columns(self) -> Sequence[str | None]:
+        """None stands for the column ``split``, which need not exist."""
+        return [*self.splits] if self.splits else [None]
+
+    def methods_of(self, scenario: Scenario) -> list[str]:
+        """The rows of a scenario's tables."""
+        return scenario.methods or self.methods
+
+    @model_validator(mode="after")
+    def _names_are_clear(self) -> Self:
+        rows = [self.methods_of(scenario) for scenario in self.scenario]
+        titles = [scenario.title for scenario in self.scenario]
+        for names in (titles, self.splits or [], [str(seed) for seed in self.seeds], *rows):
+            if twice := [name for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"'{twice[0]}' stands twice; give each entry its own name")
+        if unused := self.method.keys() - set(self.methods).union(*rows):
+            raise ValueError(f"no list of methods has {listing(sorted(unused))}")
+        return self
+
+
+def read_config(path: Path) -> Config:
+    """Read and check the file."""
+    if not path.is_file():
+        raise HistoclError(f"{path}: there is no such file.")
+    try:
+        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise HistoclError(f"{path.name}: this is not TOML in UTF-8 ({error}).") from error
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors():
+            place = ".".join(
+                str(part + 1 if isinstance(part, int) else part) for part in fault["loc"]
+            )
+            unknown = fault["type"] == "extra_forbidden"
+            what = "no such key here" if unknown else fault["msg"].removeprefix("Value error, ")
+            faults.append(f"{place}: {what}" if place else what)
+        raise HistoclError(f"{path.name}: {'; '.join(faults)}.") from error

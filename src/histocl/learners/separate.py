@@ -1,0 +1,55 @@
+"""One network for each task: the reference when the task is told."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from histocl.data.classes import Classes
+from histocl.data.examples import Update
+from histocl.learners.base import Answer, Learner, State
+
+
+class SeparateLearner(Learner):
+    """Not told the task, it gives every task the same share, so the surest network wins."""
+
+    def __init__(self, make: Callable[[], Learner]) -> None:
+        self._make = make
+        self._learners: list[Learner] = []
+        self._classes = Classes()
+
+    def fetch(self) -> None:
+        self._make().fetch()
+
+    def learn(self, update: Update) -> None:
+        self._grow(update.classes)
+        for task in update.tasks:
+            self._learners[task].learn(update.within(task))
+
+    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
+        asked = range(len(self._learners)) if task is None else [task]
+        table = torch.zeros(len(items), len(self._classes), dtype=torch.float64)
+        for number in asked:
+            found = torch.stack(
+                [a.probabilities for a in self._learners[number].predict_many(items)]
+            )
+            table[:, self._classes.members(number)] = found / len(asked)
+        return [Answer(row, int(row.argmax())) for row in table]
+
+    def state(self) -> State:
+        return {
+            f"{part}-{task}": tensors
+            for task, learner in enumerate(self._learners)
+            for part, tensors in learner.state().items()
+        }
+
+    def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:
+        self._grow(history[-1])
+        for task, learner in enumerate(self._learners):
+            steps = [step.within(task) for step in history if task < len(step.tasks)]
+            own = {n.rpartition("-")[0]: state[n] for n in state if n.endswith(f"-{task}")}
+            learner.load_state(list(dict.fromkeys(steps)), own, resume)
+
+    def _grow(self, classes: Classes) -> None:
+        self._classes = classes
+        self._learners += [self._make() for _ in classes.tasks[len(self._learners) :]]
