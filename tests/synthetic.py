@@ -3,9 +3,11 @@
 import csv
 import hashlib
 from dataclasses import replace
+from itertools import product
 
 import h5py
 import torch
+from PIL import Image
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
@@ -27,6 +29,13 @@ _SMALL_NETWORK = {
     "training.rate": 1e-2,
     "training.epochs": 2,
     "training.min_steps": 5,
+}
+TINY_RESNET = {
+    "network.side": 33,
+    "network.pretrained": None,
+    "training.rate": 1e-2,
+    "training.epochs": 1,
+    "training.min_steps": 1,
 }
 _SMALL_PANEL = {"triage.width": 128, "specialist.width": 16, "specialist.rounds": 4}
 
@@ -101,10 +110,10 @@ def write_bag(path, features, **attributes):
 class Cohort:
     """``slides.csv`` and ``features/`` in a folder: 8 train, 3 val and 4 test slides a class."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, tasks=TASKS):
         self.folder, self.features, self.rows = folder, folder / "features", []
         self.features.mkdir(parents=True)
-        for task, labels in TASKS.items():
+        for task, labels in tasks.items():
             for place, label in enumerate(labels):
                 for number, split in enumerate(["train"] * 8 + ["val"] * 3 + ["test"] * 4):
                     name = f"{task}-{place}-{number:02d}"
@@ -122,6 +131,35 @@ class Cohort:
 
     def of(self, task):
         return [dict(row) for row in self.rows if row["task"] == task]
+
+
+def tile(label, key):
+    """Noise about a colour that the label sets: ``[40, 40, 3]`` uint8."""
+    colour = 140 + 60 * normal(3, key=label).sign() + 20 * normal(3, key=(label, 1))
+    return (colour + 15 * normal(40, 40, 3, key=(label, key))).clamp(0, 255).byte().numpy()
+
+
+def write_tiles(folder, labels=("tumor", "normal"), train=10, test=3):
+    """``folder/<split>/<label>/<number>.png``, with other pixels in every folder."""
+    for split, count in {"train": train, "test": test}.items():
+        for label, number in product(labels, range(count)):
+            path = folder / split / label / f"{number}.png"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(tile(label, (folder.name, split, number))).save(path)
+    return folder
+
+
+def write_patchcamelyon(folder):
+    """Eight tiles a split, normal and tumor by turns."""
+    folder.mkdir()
+    for split in ("train", "valid", "test"):
+        stem = folder / f"camelyonpatch_level_2_split_{split}"
+        with h5py.File(f"{stem}_x.h5", "w") as x, h5py.File(f"{stem}_y.h5", "w") as y:
+            x["x"] = [tile(("normal", "tumor")[n % 2], (split, n)) for n in range(8)]
+            y["y"] = (torch.arange(8) % 2).view(8, 1, 1, 1).byte()
+        rows = [{"": n, "coord_y": 0, "wsi": f"{split}-slide-{n}"} for n in range(8)]
+        write_table(folder / f"{stem.name}_meta.csv", rows)
+    return folder
 
 
 def snapshot(folder):

@@ -42,7 +42,7 @@ def test_it_remembers_where_finetune_forgets(method):
     assert lung_score(*taught(method, **LONGER)) > 0.85
 
 
-@pytest.mark.parametrize("method", ["agem", "lwf", "online-ewc"])
+@pytest.mark.parametrize("method", ["agem", "online-ewc"])
 def test_it_forgets_less_than_finetune(method):
     def lung_loss(name, **changes):
         found = verdicts(*taught(name, **LONGER, **changes), "lung")[method != "agem"]
@@ -52,10 +52,22 @@ def test_it_forgets_less_than_finetune(method):
     assert lung_loss(method, **strong) < lung_loss("finetune") / 2
 
 
+def test_lwf_keeps_the_old_tasks_answers_on_the_new_slides():
+    def change(method):
+        model, _ = taught(method, ["lung"], **LONGER)
+        bags = [example.load() for example in updates()[1].val]
+        before = torch.stack([a.probabilities for a in model.predict_many(bags, 0)])
+        model.learn(updates()[1])
+        after = torch.stack([a.probabilities[:2] for a in model.predict_many(bags, 0)])
+        return (after - before).abs().mean()
+
+    assert change("lwf") < change("finetune") / 3
+
+
 @pytest.mark.parametrize("method", ["lwf", "agem", "gdumb", "er", "er-ace", "joint", "separate"])
 def test_it_works_with_the_word_decoder(method):
-    model, classes = taught(method, **WORDS, training__min_steps=15)
-    assert verdicts(model, classes, "cervix")[1].scores()["balanced_accuracy"] > 0.85
+    model, classes = taught(method, ["lung", "kidney"], **WORDS, **LONGER)
+    assert verdicts(model, classes, "kidney")[1].scores()["balanced_accuracy"] > 0.85
 
 
 @pytest.mark.parametrize("method", ["icarl", "cope"])

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from PIL import Image
-from synthetic import CPU, small, snapshot, write_table
+from synthetic import CPU, small, snapshot, write_table, write_tiles
 
 import histocl
 from histocl import HistoclError
@@ -156,19 +155,8 @@ def test_an_encoder_may_move_but_not_change(slide_model, tmp_path, other_encoder
             histocl.predict(slide_model, slide, task="near", encoder=wrong)
 
 
-def write_tiles(folder, seed):
-    chance = np.random.default_rng(seed)
-    for split, count in (("train", 12), ("test", 4)):
-        for label, colour in (("pink", PINK), ("purple", PURPLE)):
-            (folder / split / label).mkdir(parents=True)
-            for n in range(count):
-                pixels = (colour + chance.integers(-20, 20, (40, 40, 3))).astype(np.uint8)
-                Image.fromarray(pixels).save(folder / split / label / f"{n}.png")
-    return folder
-
-
 def test_tiles_are_learned_as_bags_of_one(tmp_path, encoder, cohort):
-    model, tiles = tmp_path / "m", write_tiles(tmp_path / "tiles", 0)
+    model, tiles = tmp_path / "m", write_tiles(tmp_path / "tiles")
     histocl.learn(model, tiles, encoder=encoder, settings=small("panel"))
     assert histocl.evaluate(model, tiles)["class_il"]["accuracy"] == 1
     predictions = histocl.predict(model, tiles / "test")
@@ -176,13 +164,13 @@ def test_tiles_are_learned_as_bags_of_one(tmp_path, encoder, cohort):
     assert len({p.slide_id for p in predictions}) == 8
     with pytest.raises(HistoclError, match="already learned"):
         histocl.learn(model, shutil.copytree(tiles, tmp_path / "copy"))
-    assert histocl.learn(model, write_tiles(tmp_path / "same names", 1)) == [2]
+    assert histocl.learn(model, write_tiles(tmp_path / "same names")) == [2]
     with pytest.raises(HistoclError, match="lists slides, but the model learned tiles"):
         histocl.learn(model, cohort.table)
 
 
 def test_a_paired_text_tower_is_used_without_being_asked_for(tmp_path, clip):
-    tiles = write_tiles(tmp_path / "tiles", 0)
+    tiles = write_tiles(tmp_path / "tiles")
     histocl.learn(
         tmp_path / "m", tiles, encoder=clip, method="cosformer", settings=small("cosformer")
     )

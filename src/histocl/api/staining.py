@@ -18,7 +18,7 @@ from histocl.errors import HistoclError, counted, listing
 from histocl.progress import track
 from histocl.report.figures import contact_sheet
 from histocl.runtime import derive_seed
-from histocl.slides.stain import Domain, domains, normalise, shift
+from histocl.slides.stain import Domain, domains, normalise, restain
 from histocl.slides.tiles import read_tile, tile_exists, tile_key
 
 _RECIPE = "stain.json"
@@ -30,6 +30,7 @@ def stain(
     out: PathLike,
     *,
     macenko: bool = False,
+    shift: bool = True,
     printed_fading: bool = False,
     seed: int = 0,
     columns: Columns | None = None,
@@ -37,7 +38,8 @@ def stain(
     """Deal each class of each split into five domains, and write each tile in its domain.
 
     Returns the new table, which has a column ``domain``; ``contact-sheet.png`` lies beside it.
-    ``macenko`` normalises the tiles first. A second call writes only what is missing.
+    ``macenko`` normalises the tiles first; without ``shift``, all stay in the first domain. A
+    second call writes only what is missing.
     """
     found, folder = read_table(Path(table), columns or Columns()), Path(out)
     if not found.of_tiles:
@@ -46,25 +48,27 @@ def stain(
         raise HistoclError(
             f"{found.name}: {counted(len(absent), 'tile')} missing: {listing(absent)}."
         )
-    _claim(folder, {"macenko": macenko, "printed_fading": printed_fading, "seed": seed})
+    _claim(
+        folder, {"macenko": macenko, "shift": shift, "printed_fading": printed_fading, "seed": seed}
+    )
 
     def draw(row: Row, domain: Domain) -> np.ndarray:
         path = found.folder / row.id
         tile = normalise(read_tile(path)) if macenko else read_tile(path)
-        return shift(tile, domain, np.random.default_rng(derive_seed(seed, tile_key(path))))
+        return restain(tile, domain, np.random.default_rng(derive_seed(seed, tile_key(path))))
 
-    five = domains(printed_fading)
-    parts = deal(found.rows, len(five), derive_seed(seed, "domains"))
+    chosen = domains(printed_fading)[: None if shift else 1]
+    parts = deal(found.rows, len(chosen), derive_seed(seed, "domains"))
     place = {row: number for number, part in enumerate(parts) for row in part}
     lines = []
     for row in track(found.rows, "Shifting stains"):
         name = f"domain-{place[row] + 1}/{tile_key(found.folder / row.id)}.png"
         if not (folder / name).is_file():
             with replacing(folder / name) as temporary:
-                image = Image.fromarray(draw(row, five[place[row]]))
+                image = Image.fromarray(draw(row, chosen[place[row]]))
                 image.save(temporary, "PNG", compress_level=1)
-        lines.append(_line(row, name, five[place[row]]))
-    _show(found, five, draw, folder / "contact-sheet.png")
+        lines.append(_line(row, name, chosen[place[row]]))
+    _show(found, chosen, draw, folder / "contact-sheet.png")
     write_csv(folder / "tiles.csv", [lines[0], *(line.values() for line in lines)])
     return folder / "tiles.csv"
 
@@ -87,10 +91,10 @@ def _line(row: Row, path: str, domain: Domain) -> dict[str, str]:
 
 
 def _show(
-    table: Table, five: Sequence[Domain], draw: Callable[[Row, Domain], np.ndarray], path: Path
+    table: Table, chosen: Sequence[Domain], draw: Callable[[Row, Domain], np.ndarray], path: Path
 ) -> None:
     """One tile of each class, in every domain."""
     picks = sorted({row.label: row for row in shuffled(table.rows, 0)}.items())[:_CLASSES_SHOWN]
-    tiles = {domain.name: {label: draw(row, domain) for label, row in picks} for domain in five}
+    tiles = {domain.name: {label: draw(row, domain) for label, row in picks} for domain in chosen}
     with replacing(path) as temporary:
         temporary.write_bytes(contact_sheet(tiles))

@@ -38,6 +38,7 @@ class Stains(Record):
     """The options of `histocl stain`."""
 
     macenko: bool = False
+    shift: bool = True
     printed_fading: bool = False
 
 

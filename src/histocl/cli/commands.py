@@ -225,6 +225,7 @@ def stain(
     table: o.Table,
     out: Annotated[Path, option("The folder for the tiles and their table.", "DIR")],
     macenko: Annotated[bool, option("Normalise the tiles first.", None, "--macenko")] = False,
+    shift: Annotated[bool, option("Without it, tiles are only normalised.")] = True,
     printed_fading: Annotated[
         bool,
         option(
@@ -241,7 +242,13 @@ def stain(
     """Write a set of tiles again in five stain domains, with a table and a contact sheet."""
     columns = _columns(None, path_column, label_column, case_column, task_column, split_column)
     found = histocl.stain(
-        table, out, macenko=macenko, printed_fading=printed_fading, seed=seed, columns=columns
+        table,
+        out,
+        macenko=macenko,
+        shift=shift,
+        printed_fading=printed_fading,
+        seed=seed,
+        columns=columns,
     )
     print(f"Wrote {found} and {found.with_name('contact-sheet.png')}.")
 

@@ -51,7 +51,7 @@ def domains(printed_fading: bool = False) -> list[Domain]:
     return found
 
 
-def shift(tile: np.ndarray, domain: Domain, rng: np.random.Generator) -> np.ndarray:
+def restain(tile: np.ndarray, domain: Domain, rng: np.random.Generator) -> np.ndarray:
     """An ``[H, W, 3]`` uint8 tile in the domain, with one uniform draw from each range."""
     if domain.haematoxylin == domain.eosin == Change():
         return tile
