@@ -1,10 +1,11 @@
-"""Every TCGA-6 figure in docs/results.md, as means over three folds. A rerun resumes.
+"""The figures for TCGA-6 that `histocl bench` does not give, as means over three folds.
 
+A rerun resumes. Run the parts `panel` and `cosformer` alone, since they are timed.
 The data folder holds features/ and slides.csv (slide_id, case_id, task, label, site, fold_0..2).
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ import histocl
 from histocl.api.cohort import Cohort
 from histocl.api.planning import Leniency, plan_updates
 from histocl.data.examples import Update
-from histocl.learners.methods import build_learner, resolve_settings
+from histocl.data.tables import read_table
+from histocl.learners.methods import build_learner
+from histocl.learners.presets import resolve_settings
 from histocl.learners.scoring import judge
 from histocl.runtime import Runtime
 
 ORDER = ["lung", "breast", "kidney", "esophagus", "testis", "cervix"]
-METHODS = ["panel", "cosformer", "derpp", "ewc", "finetune"]
+METHODS = ["panel", "cosformer"]
 MODES = ("class_il", "task_il")
 PIECES: dict[str, Callable[[Row], int]] = {
     "breast": lambda row: (row["site"] >= "AR") + (row["site"] >= "E"),
@@ -39,10 +42,10 @@ class Fold:
         self.columns = histocl.Columns(split=f"fold_{number}")
         self.options: dict[str, Any] = {"features": self.features, "columns": self.columns}
 
-    def in_turn(self, scratch: Path, method: str, order: Sequence[str]) -> dict[str, Any]:
+    def in_turn(self, scratch: Path, method: str) -> dict[str, Any]:
         """Learn the tasks one after another."""
         start = time.monotonic()
-        histocl.learn(scratch, self.table, tasks=order, method=method, **self.options)
+        histocl.learn(scratch, self.table, tasks=ORDER, method=method, **self.options)
         seconds, sizes = time.monotonic() - start, histocl.info(scratch)["bytes"]
         scores = histocl.evaluate(scratch, self.table, **self.options)
         return {**scores, "seconds": seconds, "bytes": sizes}
@@ -50,7 +53,7 @@ class Fold:
     def at_once(self, scratch: Path) -> list[float]:
         """Give the panel all tasks in one update, which `learn` never does."""
         runtime = Runtime.choose()
-        cohort = Cohort(self.table, self.columns, self.features, None, None, runtime)
+        cohort = Cohort(read_table(self.table, self.columns), self.features, None, None, runtime)
         plans = plan_updates(cohort, ORDER, None, 0, Leniency(False, False, False))
         classes, examples = plans[-1].classes, cohort.source.examples
         train = [e for plan in plans for e in examples(plan.train, plan.task, classes)]
@@ -109,7 +112,7 @@ def show(name: str, runs: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    args = arguments(__doc__, [*METHODS, "reversed", "at-once", "pieces", "untaught"])
+    args = arguments(__doc__, [*METHODS, "at-once", "pieces", "untaught"])
     folds = [Fold(args.data, number) for number in range(3)]
 
     def runs(name: str, run: Callable[..., Any], *values: Any) -> list[Any]:
@@ -120,9 +123,7 @@ def main() -> None:
 
     for part in args.parts:
         if part in METHODS:
-            show(part, runs(part, Fold.in_turn, part, ORDER))
-        elif part == "reversed":
-            show("panel, reversed", runs(part, Fold.in_turn, "panel", ORDER[::-1]))
+            show(part, runs(part, Fold.in_turn, part))
         elif part == "at-once":
             print(
                 "panel at once, not told and told:", np.mean(runs(part, Fold.at_once), 0).round(3)

@@ -16,8 +16,8 @@ class ExpertConsultation(nn.Module):
         self.gamma, self.beta = gamma, beta
         self.generalist = nn.Parameter(torch.empty(inputs, width).uniform_(-1, 1) / inputs**0.5)
         self.experts = nn.ParameterList()
-        self.router_hidden = nn.Linear(inputs, max(1, width // 4))
-        self.router = GrowingLinear(self.router_hidden.out_features)
+        self.router_hidden = nn.Linear(inputs, width)
+        self.router = GrowingLinear(width)
 
     def grow(self, tasks: int) -> None:
         """Reach ``tasks`` experts. A new one starts at zero: it has no opinion yet."""

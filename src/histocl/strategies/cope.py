@@ -7,11 +7,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from histocl.data.examples import Example, Update
+from histocl.runtime import seeded
 from histocl.settings import Count, GradientSettings, Positive, Record, Share
 from histocl.strategies.base import Lesson
 from histocl.strategies.memory import Replay
 
-_NEVER = -1e4  # finite, so that a model of one class has a loss
+_SPARE = 8
 
 
 class Cope(Replay):
@@ -30,16 +31,25 @@ class Cope(Replay):
         super().__init__(settings)
         self._met: set[str] = set()
         self._waiting: list[Example] = []
+        self._starts = torch.zeros(0, 0)
+
+    def begin(self, lesson: Lesson) -> None:
+        # The next classes' starts are rivals already, which keeps room for them among the features.
+        starts = []
+        for number in range(len(lesson.update.classes) + _SPARE):
+            with seeded("prototype", number):
+                starts.append(torch.randn(lesson.network.width))
+        self._starts = F.normalize(torch.stack(starts))
 
     def loss(self, lesson: Lesson, batch: Sequence[Example]) -> Tensor:
         output, labels = lesson.read([*batch, *self.memory.draw()])
         with torch.autocast(labels.device.type, enabled=False):
             features, means = F.normalize(output.features().float()), lesson.means
-            found, own = features.detach().cpu(), labels.cpu()
-            unset = ~means.vectors.any(1)[own]  # a new prototype starts at its first examples
-            means.move(found[unset], own[unset])
-            prototypes = means.vectors.to(labels.device, copy=True)
-            means.move(found, own, self.options.momentum)
+            known = len(means.vectors)
+            unset = ~means.vectors.any(1)
+            means.vectors[unset] = self._starts[:known][unset]
+            prototypes = torch.cat([means.vectors, self._starts[known:]]).to(labels.device)
+            means.move(features.detach().cpu(), labels.cpu(), self.options.momentum)
             return proxy_loss(features, labels, prototypes, self.options.temperature)
 
     def after_step(self, lesson: Lesson, batch: Sequence[Example]) -> None:
@@ -72,7 +82,7 @@ def proxy_loss(features: Tensor, labels: Tensor, prototypes: Tensor, temperature
     to_examples = features @ features.detach().T / temperature
     is_own = F.one_hot(labels, len(prototypes)).bool()
     # Row j, column i: the odds that example j has example i's class, against all other classes.
-    others = to_prototypes[:, None].masked_fill(is_own, _NEVER).logsumexp(2)
+    others = to_prototypes[:, None].masked_fill(is_own, -torch.inf).logsumexp(2)
     by_prototype, by_example = to_prototypes[:, labels] - others, to_examples - others
     same = labels[:, None] == labels
     itself = torch.eye(len(labels), dtype=torch.bool, device=labels.device)

@@ -1,0 +1,31 @@
+"""The docs against the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from histocl.learners.methods import METHODS
+from histocl.learners.presets import resolve_settings
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_settings_page_lists_exactly_the_settings():
+    real = {name for m in ("panel", *METHODS) for name in resolve_settings(m, "default", {})}
+    page = (ROOT / "docs/settings.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"`([a-z]+\.[a-z_]+)`", page)) == real
+
+
+def test_the_help_and_the_methods_page_name_every_method(run):
+    page = (ROOT / "docs/methods.md").read_text(encoding="utf-8")
+    words = set(re.findall(r"[\w-]+", run("learn", "--help").out))
+    assert [m for m in METHODS if f"`{m}`" not in page or m not in words] == []
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
