@@ -214,9 +214,8 @@ def main() -> None:
                 once(args.out / f"{side.__name__}-{name}-{seed}.json", side, data, name, seed)
                 for seed in range(SEEDS)
             ]
-            print(
-                f"{name}, {side.__name__}: {np.mean(runs, 0).round(1)} ± {np.std(runs, 0, ddof=1).round(1)}"
-            )
+            mean, spread = np.mean(runs, 0).round(1), np.std(runs, 0, ddof=1).round(1)
+            print(f"{name}, {side.__name__}: {mean} ± {spread}")
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ class Fold:
 
     def untaught(self, scratch: Path, organ: str) -> list[float]:
         """The AUROC of strangeness for an organ that was left out, and the share of it flagged."""
-        brief = {"specialist.rounds": 1}  # strangeness does not involve the specialists
+        brief = {"specialist.rounds": 1}  # triage picks the task, so specialists hardly matter
         others = [task for task in ORDER if task != organ]
         histocl.learn(scratch, self.table, tasks=others, settings=brief, **self.options)
         test = [row for row in self.rows if row[self.columns.split] == "test"]

@@ -66,8 +66,8 @@ class TrainingSettings(Record):
 
     optimiser: Literal["lookahead-radam", "sgd"] = "lookahead-radam"
     momentum: Share = 0.9
-    rate: Positive = 2e-3
-    old_rate: Weight = 0.1
+    rate: Positive = 4e-3
+    old_rate: Weight = 1.0
     cuts: Counts = Field(default_factory=list)
     weight_decay: Weight = 0.0
     batch: Count = 16

@@ -105,6 +105,7 @@ class FeatureFiles(Source):
         bag = read_bag(path)
         self.agreement.admit_encoder(path.name, bag.fingerprint)
         self.agreement.admit_scale(path.name, bag.scale, task)
+        self._cache.load(path, lambda _: bag.features)  # a small cohort is then read only once
 
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
         paths = (pick_file(self._files[row.id]) for row in rows)

@@ -11,7 +11,6 @@ from histocl.settings import Changes, GradientSettings, PanelSettings, dotted
 PRESETS = ("default", "paper")
 
 _PLAIN: Changes = {
-    "training.old_rate": 1.0,
     "training.min_steps": 1,
     "training.balanced": False,
     "training.clip": None,
@@ -39,14 +38,13 @@ _PAPER_BAGS: Changes = {
 _PIXELS: Changes = {
     "network.body": "resnet18",
     "training.optimiser": "sgd",
-    "training.old_rate": 1.0,
     "training.weight_decay": 1e-5,
     "training.patience": None,
     "memory.size": 500,
 }
 _DEFAULT_PIXELS: Changes = {
     **_PIXELS,
-    "training.rate": 0.03,
+    "training.rate": 0.01,
     "training.batch": 32,
     "training.min_steps": 10,
     "training.cuts": [5, 7],
@@ -72,7 +70,27 @@ _SHARED: dict[tuple[str, bool], Changes] = {
 }
 # What each method does otherwise in the default preset for bags, chosen on validation slides.
 _TUNED_FOR_BAGS: dict[str, Changes] = {
-    COSFORMER: {"strategy.logit_weight": 3.0, "strategy.label_weight": 4.0},
+    COSFORMER: {
+        "training.rate": 1.5e-3,
+        "training.old_rate": 0.3,
+        "memory.batch": 12,
+        "strategy.logit_weight": 8.0,
+        "strategy.label_weight": 3.0,
+    },
+    "derpp": {
+        "training.rate": 2e-3,
+        "training.old_rate": 0.1,
+        "strategy.logit_weight": 0.3,
+        "strategy.label_weight": 3.0,
+    },
+    "er": {"training.rate": 5e-3, "training.old_rate": 0.04, "strategy.replay_weight": 3.0},
+    "er-ace": {"training.rate": 1e-2, "training.old_rate": 0.03},
+    "lwf": {"training.rate": 1e-2, "training.old_rate": 0.03},
+    "ewc": {"strategy.strength": 1e4},
+    "online-ewc": {"strategy.strength": 1e4},
+    "icarl": {"training.old_rate": 0.25},
+    "cope": {"training.old_rate": 0.5},
+    "gdumb": {"training.rate": 1e-2},
 }
 _PUBMEDBERT = "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext"
 

@@ -4,8 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from histocl.atomic import replacing
@@ -19,19 +18,12 @@ def tensor_path(folder: Path, part: str, digest: str) -> Path:
 
 def write_part(folder: Path, part: str, tensors: Mapping[str, Tensor]) -> str:
     """Store a part and return its SHA-256."""
-    staged = folder / f".{part}.staged"
-    with replacing(staged) as temporary:
-        try:
-            save_file(
-                {name: t.detach().cpu().contiguous() for name, t in tensors.items()}, temporary
-            )
-        except SafetensorError as error:
-            raise HistoclError(
-                f"{folder.parent}: the version could not be written ({error})."
-            ) from error
-        temporary.chmod(folder.stat().st_mode & 0o666)  # safetensors makes it its owner's alone
-    digest = _digest(staged)
-    staged.replace(tensor_path(folder, part, digest))
+    content = save({name: t.detach().cpu().contiguous() for name, t in tensors.items()})
+    digest = hashlib.sha256(content).hexdigest()
+    path = tensor_path(folder, part, digest)
+    if not path.is_file() or _digest(path) != digest:
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
     return digest
 
 

@@ -61,7 +61,7 @@ class PanelLearner(Learner):
             probabilities[self.classes.members(number)] = share * within
         choice = int(probabilities.argmax())
         owner = self.classes.task_of[choice] if task is None else task
-        strangeness = min(self.tasks[n].familiarity.strangeness(summary.sketch) for n in shares)
+        strangeness = self.tasks[owner].familiarity.strangeness(summary.sketch)
         return Answer(probabilities, choice, strangeness, tile_scores[owner], summary.units)
 
     def state(self) -> State:

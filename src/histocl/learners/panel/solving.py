@@ -25,11 +25,11 @@ def balanced_ridge(tasks: Sequence[Sums], ridge: float) -> Linear:
     """Ridge regression on one-hot classes, each counting the same. Columns go task by task."""
     means = torch.cat([sums.means for sums in tasks])
     centre, classes = means.mean(0), len(means)
-    within = torch.zeros(len(centre), len(centre), dtype=torch.float64)
-    for sums in tasks:
-        within += sums.covariance() * len(sums.means) / classes
     offsets = means - centre
-    factor = regularised_root(within + offsets.T @ offsets / classes, ridge)
+    total = offsets.T @ offsets / classes
+    for sums in tasks:
+        total.add_(sums.scatter, alpha=len(sums.means) / classes / sums.mass)
+    factor = regularised_root(total, ridge)
     weights = torch.cholesky_solve(offsets.T / classes, factor)
     return Linear(weights.float().contiguous(), (1 / classes - centre @ weights).float())
 
@@ -42,15 +42,21 @@ def discriminant(sums: Sums, ridge: float) -> Linear:
     """
     centre, covariance = sums.means.mean(0), sums.covariance()
     offsets = sums.means - centre
-    inverse = torch.cholesky_inverse(regularised_root(covariance, ridge, offsets.square().mean()))
-    weights = inverse @ offsets.T
-    noise = (inverse * covariance).sum() / sums.counts
+    factor = regularised_root(covariance, ridge, offsets.square().mean())
+    weights = torch.cholesky_solve(offsets.T, factor)
+    # The trace of inverse x covariance, from what the ridge added, without forming the inverse.
+    added = factor[0, 0] ** 2 - covariance[0, 0]
+    whitening = torch.linalg.solve_triangular(factor.float(), torch.eye(len(centre)), upper=False)
+    noise = (len(centre) - added * whitening.square().sum()) / sums.counts
     bias = (noise - (offsets * weights.T).sum(1)) / 2 - centre @ weights
     return Linear(weights.float().contiguous(), bias.float())
 
 
 def regularised_root(covariance: Tensor, ridge: float, more: Tensor | float = 0.0) -> Tensor:
-    """The Cholesky factor, once ``ridge`` times the mean variance (and ``more``) is added."""
+    """The Cholesky factor, once ``ridge`` times the mean variance (and ``more``) is added.
+
+    Only the lower triangle is read.
+    """
     variance = float(covariance.diagonal().mean() + more) or 1.0
     shifted = covariance.clone()
     shifted.diagonal().add_(ridge * variance)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from histocl.data.examples import Example, balancing_weights
+from histocl.data.examples import Example, balancing_weights, in_batches
 from histocl.learners.panel.packing import Tensors, group, nest
 from histocl.networks.bag_network import random_tiles
 from histocl.networks.base import NO_CLASS
@@ -55,7 +55,8 @@ class Specialist:
 
     def read(self, bag: Tensor) -> tuple[Tensor, Tensor]:
         """An ``[N, D]`` bag's ``[K]`` logits, and its tiles' ``[N, 1 + K]`` readings."""
-        return self._read(self._network, bag)
+        readings = self._read(self._network, bag)
+        return pool(readings), readings.mean(0)
 
     def tile_scores(self, readings: Tensor, label: int) -> Tensor:
         """``[N]``: each tile's attention logit, plus its log-odds for the class ``label``.
@@ -84,11 +85,10 @@ class Specialist:
         self._standardiser.load_state_dict(group(state, "standardiser"))
 
     @torch.no_grad()
-    def _read(self, network: GatedAttention, bag: Tensor) -> tuple[Tensor, Tensor]:
+    def _read(self, network: GatedAttention, bag: Tensor) -> Tensor:
         with self.runtime.for_bags(bag.numel()).autocast():
             parts = (self._standardiser(p.to(self.runtime.device)) for p in bag.split(_CHUNK))
-            read = torch.cat([network.read_tiles(part) for part in parts], 1)
-        return pool(read).cpu(), read.mean(0).cpu()
+            return torch.cat([network.read_tiles(part) for part in parts], 1).cpu()
 
     def _find_background(self, train: Sequence[Example]) -> int:
         """The class that the bulk of the tiles speaks for, in its own bags and in another's."""
@@ -152,8 +152,11 @@ class Specialist:
         return F.cross_entropy(logits.transpose(1, 2), targets) + s.focus_cost * focus.mean()
 
     def _validation_loss(self, network: GatedAttention, val: Sequence[Example]) -> float:
-        logits = torch.stack([self._read(network, example.load())[0] for example in val])
-        losses = F.cross_entropy(logits, self._targets(val), reduction="none")
+        logits = []
+        for bags in in_batches(example.load() for example in val):
+            readings = self._read(network, torch.cat(bags))
+            logits += [pool(own) for own in readings.split([len(bag) for bag in bags], 1)]
+        losses = F.cross_entropy(torch.stack(logits), self._targets(val), reduction="none")
         return float(losses @ balancing_weights([example.label for example in val]))
 
     def _targets(self, examples: Sequence[Example]) -> Tensor:

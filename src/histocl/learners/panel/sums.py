@@ -55,9 +55,8 @@ class Sums:
         self.scatter.addmm_(weighted.T, weighted)
 
     def covariance(self) -> Tensor:
-        """``[H, H]``, symmetric to the last bit, as it is after loading."""
-        lower = self.scatter.tril()
-        return (lower + lower.tril(-1).T).double() / self.mass
+        """``[H, H]``. After loading, only its lower triangle is right."""
+        return self.scatter.double() / self.mass
 
     def copy(self) -> "Sums":
         """Sums that can be added to without changing these."""
