@@ -147,7 +147,7 @@ def test_probabilities_are_calibrated_and_about_one_familiar_slide_in_twenty_is_
     assert untold.scores()["accuracy"] < 0.95
     assert max(untold.calibration_error(), told.calibration_error()) < 0.05
     assert 0.025 < told.unfamiliar_share() < 0.08
-    assert untold.unfamiliar_share() <= told.unfamiliar_share()
+    assert 0.025 < untold.unfamiliar_share() < 0.08
 
 
 def test_an_untaught_organ_is_unfamiliar_and_still_gets_a_guess(model, cohort):

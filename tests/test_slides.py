@@ -160,8 +160,8 @@ def test_tiles_are_learned_as_bags_of_one(tmp_path, encoder, cohort):
     histocl.learn(model, tiles, encoder=encoder, settings=small("panel"))
     assert histocl.evaluate(model, tiles)["class_il"]["accuracy"] == 1
     predictions = histocl.predict(model, tiles / "test")
-    assert [p.label for p in predictions] == ["pink"] * 4 + ["purple"] * 4
-    assert len({p.slide_id for p in predictions}) == 8
+    assert [p.label for p in predictions] == ["normal"] * 3 + ["tumor"] * 3
+    assert len({p.slide_id for p in predictions}) == 6
     with pytest.raises(HistoclError, match="already learned"):
         histocl.learn(model, shutil.copytree(tiles, tmp_path / "copy"))
     assert histocl.learn(model, write_tiles(tmp_path / "same names")) == [2]
