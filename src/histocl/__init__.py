@@ -6,14 +6,17 @@ from typing import TYPE_CHECKING
 from histocl.errors import HistoclError
 
 if TYPE_CHECKING:
+    from histocl.api.answers import Prediction
     from histocl.api.evaluation import evaluate
-    from histocl.api.extraction import Extraction, extract
+    from histocl.api.extraction import extract
     from histocl.api.learning import learn
-    from histocl.api.prediction import Prediction, predict
+    from histocl.api.prediction import predict
     from histocl.api.staining import stain
+    from histocl.api.status import Extraction
     from histocl.api.summary import info
     from histocl.bench.grid import benchmark
     from histocl.data.columns import Columns
+    from histocl.slides.catalogue import encoders
     from histocl.strategies.base import Strategy
     from histocl.strategies.memory import Replay
 
@@ -25,6 +28,7 @@ __all__ = [
     "Replay",
     "Strategy",
     "benchmark",
+    "encoders",
     "evaluate",
     "extract",
     "info",
@@ -36,11 +40,12 @@ __all__ = [
 # Imported on first use, so that `histocl --help` does not wait for torch.
 _HOMES = {
     "Columns": "data.columns",
-    "Extraction": "api.extraction",
-    "Prediction": "api.prediction",
+    "Extraction": "api.status",
+    "Prediction": "api.answers",
     "Replay": "strategies.memory",
     "Strategy": "strategies.base",
     "benchmark": "bench.grid",
+    "encoders": "slides.catalogue",
     "evaluate": "api.evaluation",
     "extract": "api.extraction",
     "info": "api.summary",

@@ -7,23 +7,30 @@ from typing import Any
 
 from histocl.errors import HistoclError
 
+_SIGN_IN = "accept its terms on its Hugging Face page, then run `hf auth login`"
+
 
 @contextmanager
-def fetching(name: str, alternative: str) -> Iterator[None]:
+def fetching(name: str, alternative: str, gated: bool = False) -> Iterator[None]:
     """Turn a failure to load the model ``name`` into a message that says what to do."""
     try:
         yield
     except Exception as error:  # the hub client, timm and transformers share no error type
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = str(error).strip().partition("\n")[0].partition(" (Request ID")[0].rstrip(".:")
+        if Path(name).is_dir():
+            advice = "Check that the folder holds its config.json and weights."
+        elif gated:
+            advice = f"It is gated: {_SIGN_IN}."
+        else:
+            advice = f"Check the name and the connection. If it is gated, {_SIGN_IN}."
         raise HistoclError(
-            f"{name}: the model could not be loaded ({cause}). Check the name and the connection;"
-            f" for a gated model, accept its terms and run `hf auth login`. {alternative}"
+            f"{name}: the model could not be loaded ({cause}). {advice} {alternative}"
         ) from error
 
 
-def timm_model(source: str) -> Any:
+def timm_model(source: str, **options: Any) -> Any:
     """A timm model from the hub or a folder, without its classifier."""
     import timm
 
     place = "local-dir" if Path(source).is_dir() else "hf-hub"
-    return timm.create_model(f"{place}:{source}", pretrained=True, num_classes=0)
+    return timm.create_model(f"{place}:{source}", pretrained=True, num_classes=0, **options)

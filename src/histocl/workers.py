@@ -1,39 +1,116 @@
 """Running independent jobs: here, on local processes or on a Dask cluster."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
-from joblib import Parallel, delayed
+import torch
+from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
 
 from histocl.errors import HistoclError, UsageError
 from histocl.progress import log
+from histocl.runtime import Runtime
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
+_IDLE_SECONDS = 30  # a worker whose command was killed then ends by itself
+_DIED = "Its worker died, probably for lack of memory. Use fewer workers, or give them more."
 
 
-class Runner(Protocol):
-    """Yields each job's result as it finishes."""
+class Workers:
+    """Where jobs run: ``count`` local processes, of which one is this process, or a cluster.
 
-    def __call__(self, work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]: ...
+    By default there is one process, or one for each GPU.
+    """
+
+    def __init__(self, count: int | None, scheduler: str | None, device: str, precision: str):
+        if count is not None and (count < 1 or scheduler):
+            raise UsageError("Pass either --scheduler, or --workers with a number from 1 up.")
+        found = Runtime.choose("cpu" if scheduler else device, precision).device
+        self._gpus: list[str] = (
+            _visible_gpus() if found.type == "cuda" and found.index is None else []
+        )
+        self._count = count or max(1, len(self._gpus))
+        self._scheduler = scheduler
+        self._client: Any = None
+        self.here = not scheduler and self._count == 1
+
+    @contextmanager
+    def connected(self) -> Iterator[None]:
+        """The block in which `run` may be called."""
+        if not self._scheduler:
+            yield
+            return
+        with _connect(self._scheduler) as self._client:
+            if not self._client.nthreads():
+                log.warning("%s has no workers yet. Waiting for some.", self._scheduler)
+            yield
+
+    def run(
+        self, work: Callable[[Job], Result], jobs: Sequence[Job]
+    ) -> Iterator[tuple[Job, Result | HistoclError]]:
+        """Each job as it finishes, with its result or the reason why it failed."""
+        attempt = partial(_attempt, work)
+        if self.here:
+            return ((job, attempt(job)) for job in jobs)
+        if self._scheduler:
+            return _on_cluster(self._client, attempt, jobs)
+        return _on_processes(self.environments(), attempt, jobs)
+
+    def environments(self) -> list[dict[str, str]]:
+        """Each local process gets its share of the cores, and sees one GPU."""
+        threads = str(max(1, cpu_count(only_physical_cores=True) // self._count))
+        names = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+        shared = {name: os.environ.get(name, threads) for name in names}
+        gpus = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in self._gpus] or [{}]
+        return [shared | gpus[number % len(gpus)] for number in range(self._count)]
 
 
-@contextmanager
-def runner(workers: int, scheduler: str | None) -> Iterator[Runner]:
-    """Local ``workers`` share the cores between them; one is this process itself."""
-    if workers < 1 or (scheduler and workers > 1):
-        raise UsageError("Pass either --scheduler, or --workers with a number from 1 up.")
-    if not scheduler:
-        pool = Parallel(workers, return_as="generator_unordered", batch_size=1)
-        yield lambda work, jobs: iter(pool(delayed(work)(job) for job in jobs))
-        return
-    with _connect(scheduler) as client:
-        if not client.nthreads():
-            log.warning("%s has no workers yet. Waiting for some.", scheduler)
-        yield lambda work, jobs: _on_cluster(client, work, jobs)
+def _visible_gpus() -> list[str]:
+    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else [str(number) for number in range(count)]
+
+
+def _attempt(work: Callable[[Job], Result], job: Job) -> Result | HistoclError:
+    try:
+        return work(job)
+    except HistoclError as error:
+        return HistoclError(str(error))  # without the traceback, which holds the job's memory
+
+
+def _on_processes(
+    environments: Sequence[dict[str, str]], work: Callable[[Job], Result], jobs: Sequence[Job]
+) -> Iterator[tuple[Job, Result | HistoclError]]:
+    """Each process is a pool of its own, so that a death costs its own job alone."""
+
+    def new_pool(number: int) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=environments[number])
+
+    def feed(number: int) -> None:
+        if waiting:
+            job = waiting.pop()
+            running[pools[number].submit(work, job)] = job, number
+
+    waiting, pools = list(jobs)[::-1], [new_pool(number) for number in range(len(environments))]
+    running: dict[Future[Result], tuple[Job, int]] = {}
+    try:
+        for number in range(len(pools)):
+            feed(number)
+        while running:
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job, number = running.pop(future)
+                if died := isinstance(future.exception(), BrokenProcessPool):
+                    pools[number] = new_pool(number)
+                feed(number)
+                yield job, HistoclError(_DIED) if died else future.result()
+    finally:
+        for pool in pools:
+            pool.shutdown(kill_workers=bool(running))
 
 
 def _connect(address: str) -> Any:
@@ -51,14 +128,15 @@ def _connect(address: str) -> Any:
 
 def _on_cluster(
     client: Any, work: Callable[[Job], Result], jobs: Sequence[Job]
-) -> Iterator[Result]:
+) -> Iterator[tuple[Job, Result | HistoclError]]:
+    """Dask gives a lost worker's jobs to the others, and gives up on one that keeps killing."""
     from distributed import KilledWorker, as_completed
 
-    for future in as_completed(client.map(work, jobs, pure=False), loop=client.loop):
+    running = dict(zip(client.map(work, jobs, pure=False), jobs, strict=True))
+    for future in as_completed(list(running), loop=client.loop):
+        job = running.pop(future)
         try:
-            yield future.result()
-        except KilledWorker as error:
-            raise HistoclError(
-                "A job keeps killing its worker, probably for lack of memory. Give the workers"
-                " more, and run the command again."
-            ) from error
+            yield job, future.result()
+        except KilledWorker:
+            yield job, HistoclError(_DIED)
+        future.release()  # or else Dask would run it again when its worker goes

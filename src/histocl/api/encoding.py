@@ -2,6 +2,7 @@
 
 from histocl.errors import HistoclError
 from histocl.runtime import Runtime
+from histocl.slides.catalogue import split_name
 from histocl.slides.encoders import Encoder
 from histocl.store.manifest import Manifest
 
@@ -16,10 +17,12 @@ def model_encoder(model: Manifest, folder: str | None, runtime: Runtime) -> Enco
             "The model learned from features that histocl did not extract, so it cannot embed"
             " images in the same way. Give it feature files from the tool that made the others."
         )
-    encoder = Encoder(folder or made.encoder, runtime, made.pooling if folder else None)
+    short, name = split_name(made.encoder)[0], folder or made.encoder
+    moved = short and not split_name(name)[0]  # a folder alone does not say how to build and pool
+    encoder = Encoder(f"{short}={name}" if moved else name, runtime)
     if conflict := made.conflict(encoder.fingerprint):
         raise HistoclError(
-            f"{folder or made.encoder}: the encoder has {conflict[1]}, but the model learned with"
+            f"{name}: the encoder has {conflict[1]}, but the model learned with"
             f" {conflict[0]}. Pass the folder of the original weights as --encoder."
         )
     return encoder

@@ -1,26 +1,33 @@
 """Turning whatever `predict` is given into bags that fit the model."""
 
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from histocl.api.agreement import Agreement
 from histocl.api.encoding import model_encoder, refuse_encoder
 from histocl.api.paths import PathLike, gather, require_file
+from histocl.api.selection import Input, select
 from histocl.data import patchcamelyon
 from histocl.data.bags import pick_file, read_bag
 from histocl.data.fingerprint import Scale
-from histocl.data.names import FEATURE_SUFFIXES, IMAGE_SUFFIXES, SLIDE_SUFFIXES, slide_id
-from histocl.errors import HistoclError, UsageError, listing
+from histocl.data.names import FEATURE_SUFFIXES, IMAGE_SUFFIXES
+from histocl.data.places import Places, read_places
+from histocl.errors import HistoclError, UsageError, counted, listing
+from histocl.progress import log
 from histocl.runtime import Runtime
 from histocl.settings import pixel_side
-from histocl.slides.embedding import embed_slide
+from histocl.slides.embedding import embed_tiles
 from histocl.slides.encoders import Encoder
-from histocl.slides.reader import Slide, check_mpp
+from histocl.slides.finding import SlideFile
+from histocl.slides.reader import Slide
 from histocl.slides.tiles import read_pixels, read_tile, tile_exists
+from histocl.slides.tiling import find_tiles
 from histocl.store.manifest import Manifest
 
 
@@ -34,42 +41,61 @@ class InputReader:
         runtime: Runtime,
         encoder: str | None,
         mpp: float | None,
-        slide_mpp: float | None,
     ) -> None:
-        check_mpp(slide_mpp, "--slide-mpp")
         self._model, self._task, self._runtime = model, task, runtime
-        self._folder, self._mpp, self._slide_mpp = encoder, mpp, slide_mpp
+        self._folder, self._mpp = encoder, mpp
         self._of_tiles = model.recipe.inputs == "tiles"
         self._agreement = Agreement(model)
         self._side = pixel_side(model.recipe.settings)
         if self._side:
             refuse_encoder(encoder)
 
-    def find(self, given: PathLike | Iterable[PathLike]) -> list[tuple[str, list[Path]]]:
-        """Each input's id, with the files that stand for it. Loads the encoder if one needs it."""
-        if self._of_tiles:  # tiles in different class folders often share a name
-            files = gather(given, IMAGE_SUFFIXES)
-            inputs = [(tile.as_posix(), [tile]) for file in files for tile in _tiles(file)]
+    def find(
+        self,
+        given: PathLike | Iterable[PathLike],
+        slide_list: PathLike | None,
+        slide_mpp: float | None,
+    ) -> list[Input]:
+        """The inputs. Loads the encoder if one of them needs it."""
+        if not self._of_tiles:
+            inputs = select(given, slide_list, slide_mpp, with_features=True)
+        elif slide_list or slide_mpp:
+            raise UsageError("The model learned tiles. Leave out --list and --slide-mpp.")
         else:
-            inputs = _by_slide(gather(given, FEATURE_SUFFIXES + SLIDE_SUFFIXES))
-        raw = (tile_exists(paths[0]) and not _is_features(paths[0]) for _, paths in inputs)
+            inputs = [found for file in gather(given, IMAGE_SUFFIXES) for found in _tiles(file)]
+        raw = (tile_exists(i.slide.path) for i in inputs if i.slide and not i.features)
         if not self._side and any(raw):
             _ = self._encoder, self._of_tiles or self._scale
         return inputs
 
-    def read(self, paths: list[Path]) -> Tensor:
-        """One input's ``[N, D]`` bag, or its pixels."""
-        path = paths[0]
-        if not tile_exists(path):
-            require_file(path)
+    def read(self, found: Input) -> tuple[Tensor, Places | None]:
+        """One input's ``[N, D]`` bag or its pixels, and where its tiles lie."""
+        if not found.files():
+            raise HistoclError(f"{found.id}: the list names this slide, but it was not found.")
+        for path in found.features or found.files():
+            if not tile_exists(path):
+                require_file(path)
         if self._side:
-            return read_pixels(path, self._side)
-        if _is_features(path):
-            return self._read_features(pick_file(paths))
+            return read_pixels(found.files()[0], self._side), None
+        if found.features:
+            path = pick_file(list(found.features))
+            bag = self._read_features(path)
+            places = read_places([path, *found.features], len(bag))
+            return bag, places and places.in_pixels(_scan_mpp(found) if places.in_microns else None)
+        assert found.slide
         if self._of_tiles:
-            return self._encoder.embed([read_tile(path)])
-        with closing(Slide(path, self._slide_mpp)) as slide:
-            return embed_slide(slide, self._scale, self._encoder)
+            return self._encoder.embed([read_tile(found.slide.path)]), None
+        return self._embed(found.slide)
+
+    def _embed(self, source: SlideFile) -> tuple[Tensor, Places]:
+        with Slide(source.path, source.mpp) as slide:
+            tiling = find_tiles(slide, self._scale)
+            corners, bags = zip(
+                *embed_tiles(slide, tiling, self._scale.tile, self._encoder), strict=True
+            )
+        if damaged := int(tiling.kept.sum()) - sum(map(len, bags)):
+            log.warning("%s: left out %s.", source.id, counted(damaged, "damaged tile"))
+        return torch.cat(bags), Places(np.concatenate(corners), tiling.side, bounds=slide.bounds)
 
     def _read_features(self, path: Path) -> Tensor:
         bag = read_bag(path)
@@ -102,21 +128,19 @@ class InputReader:
         return fitting[0]
 
 
-def _tiles(file: Path) -> list[Path]:
-    return patchcamelyon.tiles_in(file) if patchcamelyon.is_images(file) else [file]
+def _scan_mpp(found: Input) -> float | None:
+    if found.slide and not found.mpp:
+        with suppress(HistoclError), Slide(found.slide.path) as slide:
+            return slide.stated_mpp
+    return found.mpp
 
 
-def _is_features(path: Path) -> bool:
-    return path.suffix.lower() in FEATURE_SUFFIXES
-
-
-def _by_slide(paths: list[Path]) -> list[tuple[str, list[Path]]]:
-    """A slide's feature files are one input, and spare the slide itself from being embedded."""
-    groups: dict[str, list[Path]] = {}
-    for path in paths:
-        groups.setdefault(slide_id(path.name), []).append(path)
-    inputs = []
-    for name, files in groups.items():
-        features = [file for file in files if _is_features(file)]
-        inputs += [(name, features)] if features else [(name, [file]) for file in files]
-    return inputs
+def _tiles(file: Path) -> list[Input]:
+    """A tile's id is its path, since tiles in different class folders often share a name."""
+    if patchcamelyon.is_images(file):
+        paths = patchcamelyon.tiles_in(file)
+    elif file.suffix.lower() in FEATURE_SUFFIXES:
+        return [Input(file.as_posix(), features=(file,))]
+    else:
+        paths = [file]
+    return [Input(path.as_posix(), SlideFile(path.as_posix(), (path,))) for path in paths]

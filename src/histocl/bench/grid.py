@@ -14,12 +14,11 @@ from histocl.bench.config import Config, read_config
 from histocl.bench.jobs import Cell, Job, plan_jobs
 from histocl.bench.outcome import Outcome
 from histocl.bench.results import Run, main_mode, write_results
-from histocl.bench.run import attempt
+from histocl.bench.run import carry_out
 from histocl.bench.study import Study
 from histocl.errors import HistoclError, counted
 from histocl.progress import log
-from histocl.runtime import Runtime
-from histocl.workers import Runner, runner
+from histocl.workers import Workers
 
 _LOCK = ".histocl-bench"
 
@@ -29,7 +28,7 @@ def benchmark(
     out: PathLike,
     *,
     data: PathLike | None = None,
-    workers: int = 1,
+    workers: int | None = None,
     scheduler: str | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -41,15 +40,15 @@ def benchmark(
     """
     path, folder = Path(config), Path(out).absolute()
     settings = read_config(path)
-    Runtime.choose("cpu" if scheduler else device, precision)  # the workers' devices are theirs
+    pool = Workers(workers, scheduler, device, precision)
     if not (folder / "runs").is_dir() and (folder.is_file() or any(folder.glob("*"))):
         raise HistoclError(f"{out}: this exists and holds other things. Name a new folder.")
     (folder / "runs").mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(folder / _LOCK, timeout=0), runner(workers, scheduler) as run:
+        with FileLock(folder / _LOCK, timeout=0), pool.connected():
             study = Study(settings, Path(path.parent if data is None else data).absolute(), folder)
             jobs = plan_jobs(settings, study, path.parent, device, precision)
-            records = _Records(folder / "runs", run)
+            records = _Records(folder / "runs", pool)
             return write_results(settings, *_choose(settings, jobs, records), folder)
     except Timeout as error:
         raise HistoclError(f"{out}: another benchmark is running here.") from error
@@ -58,23 +57,27 @@ def benchmark(
 class _Records:
     """Outcomes by key: from the folder, or else by running the job."""
 
-    def __init__(self, folder: Path, run: Runner) -> None:
-        self._folder, self._run = folder, run
+    def __init__(self, folder: Path, pool: Workers) -> None:
+        self._folder, self._pool = folder, pool
         self.found: dict[str, Outcome | str] = {}
 
     def complete(self, jobs: Iterable[Job]) -> None:
-        missing = {job.key: job for job in jobs if not self._recall(job.key)}
+        missing: dict[str, Job] = {}
+        for job in jobs:
+            if not self._recall(job.key):
+                missing.setdefault(job.key, job)
         if not missing:
             return
         log.info("%s to do.", counted(len(missing), "run"))
-        for done, (key, outcome) in enumerate(self._run(attempt, list(missing.values())), start=1):
-            self.found[key], job = outcome, missing[key]
+        finished = self._pool.run(carry_out, list(missing.values()))
+        for done, (job, outcome) in enumerate(finished, start=1):
+            self.found[job.key] = str(outcome) if isinstance(outcome, HistoclError) else outcome
             point = (f"{name}={value}" for name, value in job.point.items())
             name = "; ".join([*list(vars(job.cell).values())[:3], f"seed {job.cell.seed}", *point])
-            if isinstance(outcome, str):
+            if isinstance(outcome, HistoclError):
                 log.warning("%d of %d failed (%s): %s", done, len(missing), name, outcome)
                 continue
-            with replacing(self._folder / f"{key}.json") as temporary:
+            with replacing(self._folder / f"{job.key}.json") as temporary:
                 temporary.write_text(outcome.model_dump_json(), encoding="utf-8")
             log.info("%d of %d: %s (%.0f s)", done, len(missing), name, outcome.seconds)
 

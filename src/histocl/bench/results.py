@@ -14,7 +14,7 @@ from histocl.bench.config import Config, Scenario
 from histocl.bench.jobs import Cell, Job
 from histocl.bench.outcome import MODES, Mode, Outcome
 from histocl.data.spreadsheet import write_csv
-from histocl.report.page import benchmark_page
+from histocl.report.benchmark_page import benchmark_page
 
 _SCORES = ("accuracy", "balanced_accuracy", "auroc")
 _PLAIN = (

@@ -19,7 +19,6 @@ from histocl.bench.study import Files
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.examples import Example, Update
 from histocl.data.rows import Row
-from histocl.errors import HistoclError
 from histocl.learners.base import Answer, Learner
 from histocl.learners.gradient import GradientLearner
 from histocl.learners.methods import JOINT, build_learner
@@ -35,13 +34,10 @@ _ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads would share torch's
 Answers = dict[Mode, list[Answer]]
 
 
-def attempt(job: Job) -> tuple[str, Outcome | str]:
-    """The job's key, and its outcome or the reason why it failed."""
-    try:
-        with _ONE_AT_A_TIME, quietly():
-            return job.key, _Run(job).measure()
-    except HistoclError as error:
-        return job.key, str(error)
+def carry_out(job: Job) -> Outcome:
+    """Learn the job's updates in turn, and score each."""
+    with _ONE_AT_A_TIME, quietly():
+        return _Run(job).measure()
 
 
 @lru_cache(maxsize=2)

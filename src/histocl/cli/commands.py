@@ -12,7 +12,6 @@ from histocl.cli import printing
 from histocl.cli.options import option
 from histocl.cli.sheet import refuse_bad_target, write_predictions
 from histocl.data.columns import Columns
-from histocl.slides.catalogue import ENCODERS
 
 _METHODS = (
     "panel (the default), cosformer, finetune, joint, separate, ewc, online-ewc, lwf, icarl, agem,"
@@ -59,14 +58,17 @@ def demo(
 def extract(
     slides: Annotated[list[Path], typer.Argument(metavar="SLIDE_OR_DIR...")],
     out: Annotated[Path, option("The folder for the feature files.", "DIR")],
-    encoder: Annotated[str, option(f"{', '.join(ENCODERS)}, or a model's folder.", "NAME")],
+    encoder: Annotated[str, option("From `histocl encoders`; or a hub name or folder.", "NAME")],
     mpp: Annotated[float, option("The tiles' µm per pixel; 0.5 is 20x.", "X")] = 0.5,
     tile: Annotated[int, option("The tiles' side in pixels.", "N")] = 224,
     slide_mpp: o.SlideMpp = None,
+    slide_list: o.SlideList = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
 ) -> None:
-    """Embed the tissue of whole slide images: one feature file a slide."""
+    """Embed the tissue of whole slide images: a feature file and a mask picture a slide."""
     results = histocl.extract(
         slides,
         out,
@@ -74,11 +76,20 @@ def extract(
         mpp=mpp,
         tile=tile,
         slide_mpp=slide_mpp,
+        slide_list=slide_list,
+        workers=workers,
+        scheduler=scheduler,
         device=device,
         precision=precision,
     )
     printing.show_extraction(results, out)
     raise typer.Exit(int(any(result.status == "error" for result in results)))
+
+
+@app.command()
+def encoders() -> None:
+    """List the tile encoders that have a short name, and say which to pick."""
+    printing.show_encoders(histocl.encoders())
 
 
 @app.command()
@@ -148,8 +159,12 @@ def predict(
     ],
     task: Annotated[str | None, option("Choose among this task's classes only.", "NAME")] = None,
     out: Annotated[Path | None, option("Write the CSV here, not to the screen.", "FILE")] = None,
+    heatmaps: Annotated[
+        Path | None, option("Write heatmaps, QuPath overlays and a page here.", "DIR")
+    ] = None,
     mpp: Annotated[float | None, option("The scale to tile at, if the tasks differ.", "X")] = None,
     slide_mpp: o.SlideMpp = None,
+    slide_list: o.SlideList = None,
     encoder: o.MovedEncoder = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
@@ -160,8 +175,10 @@ def predict(
         model,
         inputs,
         task=task,
+        heatmaps=heatmaps,
         mpp=mpp,
         slide_mpp=slide_mpp,
+        slide_list=slide_list,
         encoder=encoder,
         device=device,
         precision=precision,
@@ -260,8 +277,8 @@ def bench(
     data: Annotated[
         Path | None, option("Where the config's data paths start; else beside it.", "DIR")
     ] = None,
-    workers: Annotated[int, option("Local processes, which share the cores.", "N")] = 1,
-    scheduler: Annotated[str | None, option("Run on this Dask cluster.", "ADDRESS")] = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
 ) -> None:

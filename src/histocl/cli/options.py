@@ -36,6 +36,12 @@ SkipMissing = Annotated[
     bool, option("Leave out rows that have no label, split or file.", None, "--skip-missing")
 ]
 SlideMpp = Annotated[float | None, option("The scans' µm per pixel, in place of their own.", "X")]
+SlideList = Annotated[
+    Path | None,
+    option(
+        "Only the slides in this table's column wsi, at any mpp that it gives.", "FILE", "--list"
+    ),
+]
 MovedEncoder = Annotated[
     str | None, option("The folder of the model's encoder, if it has moved.", "DIR")
 ]
@@ -50,6 +56,10 @@ SplitColumn = Annotated[str | None, option("In place of split.", "COL", panel=_C
 
 Device = Annotated[str, option("auto, cpu, cuda or cuda:N.", "NAME", panel=_HARDWARE)]
 Precision = Annotated[str, option("auto, float32 or bfloat16.", "NAME", panel=_HARDWARE)]
+Workers = Annotated[
+    int | None, option("Local processes: one, or one for each GPU.", "N", panel=_HARDWARE)
+]
+Scheduler = Annotated[str | None, option("Run on this Dask cluster.", "ADDRESS", panel=_HARDWARE)]
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, str]:

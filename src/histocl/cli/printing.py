@@ -19,8 +19,14 @@ if TYPE_CHECKING:
     from histocl.demo.story import Retention
     from histocl.learners.scoring import Scores
 
-
 _MODES = ("class_il", "task_il")
+_ADVICE = """
+Which to pick. A model keeps its encoder for good, so choose a pathology one for real work.
+  with a GPU                uni2-h or virchow2; midnight needs no sign-up and allows commercial use
+  on a CPU                  phikon; to try things out, resnet18
+  as in COSFormer's paper   uni; plip if text should score the memory
+Any other timm or transformers model works by hub name or folder. Offline, pass NAME=FOLDER.
+Licences are second-hand: read the model card. A gated model needs `hf auth login`."""
 
 
 def show_extraction(results: Sequence["Extraction"], out: Path) -> None:
@@ -31,7 +37,21 @@ def show_extraction(results: Sequence["Extraction"], out: Path) -> None:
     if count["skipped"]:
         print(f"Already there: {counted(count['skipped'], 'slide')}.")
     if count["error"]:
-        print(f"Failed: {listing((r.slide_id for r in results if r.status == 'error'), 50)}.")
+        print(f"Failed: {counted(count['error'], 'slide')}.")
+    for result in results:
+        if result.error:
+            print(f"  {result.error}".encode(errors="backslashreplace").decode())
+    print(f"See {out / 'status.csv'}, and check the pictures in {out / 'masks'}.")
+
+
+def show_encoders(encoders: Sequence[dict[str, Any]]) -> None:
+    """The catalogue, and advice."""
+    rows = [
+        [e["name"], e["note"], "gated" if e["gated"] else "open", e["licence"], str(e["width"])]
+        for e in encoders
+    ]
+    _table(["name", "kind", "access", "licence", "width"], rows, left=4)
+    print(_ADVICE)
 
 
 def show_learning(info: dict[str, Any], versions: Sequence[int], model: Path) -> None:

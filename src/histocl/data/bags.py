@@ -1,6 +1,8 @@
 """Reading feature files: .h5, .pt and .npy."""
 
+import math
 import pickle
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,13 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from histocl.data.fingerprint import Fingerprint, Scale
+from histocl.data.fingerprint import MOST_TILES, Fingerprint, Scale
 from histocl.data.names import FEATURE_SUFFIXES, slide_id
 from histocl.errors import HistoclError, listing
 
 FORMAT = 1
 _HDF5 = (".h5", ".hdf5")
 _DATASETS = ("features", "feats")
+_MOST_NUMBERS = 8 * 10**9
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,11 @@ def read_bag(path: Path) -> Bag:
         if path.suffix.lower() in _HDF5:
             values, made, scale = _read_hdf5(path)
         elif path.suffix.lower() == ".npy":
+            _refuse_huge(np.load(path, mmap_mode="r", allow_pickle=False), path.name)
             values = np.load(path, allow_pickle=False)
         else:
+            if zipfile.is_zipfile(path):  # torch's older format cannot be looked at unread
+                _refuse_huge(torch.load(path, "cpu", weights_only=True, mmap=True), path.name)
             values = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise HistoclError(
@@ -61,14 +67,17 @@ def group_by_slide(paths: Iterable[Path]) -> dict[str, list[Path]]:
     """Slide ids, each with the feature files that bear its name."""
     groups = defaultdict(list)
     for path in paths:
-        groups[slide_id(path.name)].append(path)
+        name = slide_id(path.name)
+        if name.endswith("_patches") and lacks_features(path):  # TRIDENT's coordinates
+            name = name.removesuffix("_patches")
+        groups[name].append(path)
     return dict(groups)
 
 
 def pick_file(paths: list[Path]) -> Path:
     """One slide's file. CLAM writes three, of which the .h5 with features says the most."""
     if len(paths) > 1:
-        paths = [path for path in paths if not _lacks_features(path)] or paths
+        paths = [path for path in paths if not lacks_features(path)] or paths
     first, *others = sorted(paths, key=lambda path: FEATURE_SUFFIXES.index(path.suffix.lower()))
     if others and others[0].suffix.lower() == first.suffix.lower():
         raise HistoclError(
@@ -78,18 +87,19 @@ def pick_file(paths: list[Path]) -> Path:
     return first
 
 
-def _lacks_features(path: Path) -> bool:
+def lacks_features(path: Path) -> bool:
+    """Whether this is an HDF5 file of something else, such as coordinates alone."""
     if path.suffix.lower() not in _HDF5:
         return False
     try:
-        with h5py.File(path) as file:
+        with h5py.File(path, locking=False) as file:
             return not any(name in file for name in _DATASETS)
     except OSError:
         return False  # reading it will say what is wrong
 
 
 def _read_hdf5(path: Path) -> tuple[np.ndarray, dict[str, str], Scale | None]:
-    with h5py.File(path) as file:
+    with h5py.File(path, locking=False) as file:
         if file.attrs.get("histocl_format", FORMAT) > FORMAT:
             raise HistoclError(f"{path.name}: a newer histocl wrote this file. Upgrade histocl.")
         data = next((file[name] for name in _DATASETS if name in file), None)
@@ -101,14 +111,28 @@ def _read_hdf5(path: Path) -> tuple[np.ndarray, dict[str, str], Scale | None]:
         found = {**file.attrs, **data.attrs, **(file["coords"].attrs if "coords" in file else {})}
         found.setdefault("encoder", found.get("extractor"))
         fields = ("encoder", "revision", "pooling", "transform")
-        made = {key: _text(found[key]) for key in fields if found.get(key) is not None}
-        values = data[()]
-        if "augmented" in file:  # STAMP's oldest layout also stores altered copies of the tiles
-            values = values[~file["augmented"][()].astype(bool)]
-        return values, made, _scale(found)
+        made = {key: as_text(found[key]) for key in fields if found.get(key) is not None}
+        _refuse_huge(data, path.name)
+        return without_copies(file, data[()]), made, _scale(found)
 
 
-def _text(value: Any) -> str:
+def _refuse_huge(values: object, name: str) -> None:
+    """Looks at the shape alone, before anything is read."""
+    shape = tuple(getattr(values, "shape", ()))
+    if math.prod(shape[:-1]) > MOST_TILES or math.prod(shape) > _MOST_NUMBERS:
+        raise HistoclError(
+            f"{name}: the features have shape {list(shape)}, and the limit is {MOST_TILES:,} tiles"
+            f" and {_MOST_NUMBERS:,} numbers. Extract the slide with larger tiles."
+        )
+
+
+def without_copies(file: h5py.File, rows: np.ndarray) -> np.ndarray:
+    """STAMP's oldest layout also stores altered copies of the tiles."""
+    return rows[~file["augmented"][()].astype(bool)] if "augmented" in file else rows
+
+
+def as_text(value: Any) -> str:
+    """An HDF5 attribute, which older writers store as bytes."""
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
@@ -117,6 +141,9 @@ def _scale(found: dict[str, Any]) -> Scale | None:
         return Scale(mpp=float(found["mpp"]), tile=int(found["patch_size"]))
     if "target_magnification" in found and "patch_size" in found:  # nominal: for comparing only
         return Scale(mpp=10 / float(found["target_magnification"]), tile=int(found["patch_size"]))
+    if "tile_size_um" in found and "tile_size_px" in found:
+        pixels = int(found["tile_size_px"])
+        return Scale(mpp=float(found["tile_size_um"]) / pixels, tile=pixels)
     return None
 
 
@@ -129,6 +156,7 @@ def _as_features(values: object, name: str) -> Tensor:
             f"{name}: the file holds a {type(values).__name__}, not an array of numbers."
             " Save the [N, D] features alone."
         )
+    _refuse_huge(values, name)
     if values.ndim == 3 and len(values) == 1:
         values = values[0]
     if values.numel() == 0:

@@ -2,9 +2,25 @@
 
 import math
 
+from histocl.errors import UsageError
 from histocl.settings import Record
 
+MOST_TILES = 5_000_000
 _SCALE_TOLERANCE = 0.05
+_LEAST_MPP, _MOST_MPP = 0.05, 50
+
+
+def is_plausible(mpp: float) -> bool:
+    """Whether a scanner could make pixels of so many micrometres."""
+    return _LEAST_MPP <= mpp <= _MOST_MPP
+
+
+def check_mpp(mpp: float | None, option: str) -> None:
+    """Refuse a pixel size that a user gave, if no scanner makes it."""
+    if mpp is not None and not is_plausible(mpp):
+        raise UsageError(
+            f"{option} is {mpp}. Give µm per pixel, from {_LEAST_MPP} to {_MOST_MPP}; 20x is 0.5."
+        )
 
 
 class Scale(Record):

@@ -6,9 +6,10 @@ from pathlib import Path
 FEATURE_SUFFIXES = (".h5", ".hdf5", ".pt", ".pth", ".npy")
 SLIDE_SUFFIXES = (
     *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".dcm"),
-    *(".tif", ".tiff"),
+    *(".avs", ".btf", ".tif", ".tiff"),
 )
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+PLAIN_SUFFIXES = (".png", ".jpg", ".jpeg")
+IMAGE_SUFFIXES = (*PLAIN_SUFFIXES, ".bmp", ".tif", ".tiff")
 
 
 def slide_id(name: str) -> str:

@@ -56,7 +56,9 @@ def describe(path: Path) -> list[tuple[Path, str, str | None]]:
         numbers = found[()].ravel()
     if len(numbers) != len(tiles) or not np.isin(numbers, (0, 1)).all():
         raise HistoclError(f"{partner}: 'y' must hold a 0 or a 1 for each of {len(tiles)} tiles.")
-    slides = read_sheet(meta, ["wsi"]).column("wsi") if meta.is_file() else None
+    slides = (
+        read_sheet(meta, ["wsi"], 1, "Download it again.").column("wsi") if meta.is_file() else None
+    )
     if slides and len(slides) != len(tiles):
         raise HistoclError(f"{meta}: it has {len(slides)} rows for {len(tiles)} tiles.")
     return [

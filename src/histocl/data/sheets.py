@@ -41,15 +41,15 @@ class Sheet:
         return [cells[places[0]] if places[0] < len(cells) else "" for _, cells in self.lines]
 
 
-def read_sheet(path: Path, anchors: Collection[str]) -> Sheet:
-    """Read a table whose header has a column named as one of the ``anchors``."""
+def read_sheet(path: Path, anchors: Collection[str], least: int, remedy: str) -> Sheet:
+    """Read a table of ``least`` columns or more, one of them named as one of the ``anchors``."""
     keys = {column_key(anchor) for anchor in anchors}
     widest: list[str] = []
     found = []
     for lines in _readings(path):
         for place, (_, cells) in enumerate(lines):
             widest = max(widest, cells, key=len)
-            if len(cells) > 1 and keys & {column_key(cell) for cell in cells}:
+            if len(cells) >= least and keys & {column_key(cell) for cell in cells}:
                 found.append(
                     Sheet(path.name, cells, [r for r in lines[place + 1 :] if r[1] != cells])
                 )
@@ -57,8 +57,8 @@ def read_sheet(path: Path, anchors: Collection[str]) -> Sheet:
     if not found:
         seen = f"Its columns seem to be: {listing(widest, 8)}." if widest else "It is empty."
         raise HistoclError(
-            f"{path.name}: no header row has a column {' or '.join(anchors)} beside the labels."
-            f" {seen} Add the header, or name the column with --id-column."
+            f"{path.name}: no header row has a column {' or '.join(anchors)}"
+            f"{' beside the labels' if least > 1 else ''}. {seen} {remedy}"
         )
     sheet = found[0]
     for number, cells in sheet.lines:

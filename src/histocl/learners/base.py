@@ -45,7 +45,7 @@ class Learner(ABC):
         """Choose among the classes of the told task number, or among all."""
 
     def predict(self, item: Tensor, task: int | None = None) -> Answer:
-        """`predict_many` for one input."""
+        """`predict_many` for one input, with tile scores if the method has any."""
         return self.predict_many([item], task)[0]
 
     @abstractmethod

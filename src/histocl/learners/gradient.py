@@ -13,7 +13,7 @@ from histocl.errors import HistoclError
 from histocl.learners.base import Answer, Learner, State
 from histocl.learners.loop import train
 from histocl.networks.bag_network import BagNetwork
-from histocl.networks.base import NO_CLASS, Network
+from histocl.networks.base import NO_CLASS, Network, Output
 from histocl.networks.class_means import ClassMeans
 from histocl.networks.resnet import TileNetwork
 from histocl.networks.text import class_vector
@@ -95,8 +95,22 @@ class GradientLearner(Learner):
         self.means.grow(len(classes), self.network.width)
         self.history.append(classes)
 
-    @torch.no_grad()
     def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
+        return self._answer(items, task)[0]
+
+    @torch.no_grad()
+    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+        (answer,), output = self._answer([item], task)
+        if answer.choice is None:
+            return answer
+        with self._runtime_for([item]).autocast():
+            shares = output.attention(torch.tensor([answer.choice]))
+        return (
+            answer if shares is None else replace(answer, tile_scores=len(item) * shares[0].cpu())
+        )
+
+    @torch.no_grad()
+    def _answer(self, items: Sequence[Tensor], task: int | None) -> tuple[list[Answer], Output]:
         allowed = None if task is None else self.history[-1].mask(task)
         with self._runtime_for(items).autocast():
             output = self.network(items, None if task is None else torch.full((len(items),), task))
@@ -108,7 +122,7 @@ class GradientLearner(Learner):
             scores = self.means.scores(features, allowed)
             choices = scores.argmax(1)
         rows = zip(scores.cpu().double().softmax(1), choices.tolist(), features, strict=True)
-        return [Answer(p, None if c == NO_CLASS else c, features=f) for p, c, f in rows]
+        return [Answer(p, None if c == NO_CLASS else c, features=f) for p, c, f in rows], output
 
     def state(self) -> State:
         means = {"means": {"vectors": self.means.vectors}} if self._by_means else {}

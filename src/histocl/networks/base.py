@@ -43,6 +43,10 @@ class Output(ABC):
         """``[B]`` answers given the ``[B, C]`` scores: class numbers, or `NO_CLASS`."""
         return scores.argmax(-1)
 
+    def attention(self, labels: Tensor) -> Tensor | None:
+        """``[B, N]``: each tile's share of the attention behind the labels, if the head has any."""
+        return None
+
 
 class Network(nn.Module, ABC):
     """A classifier that grows by appending blocks, and never resizes a parameter."""

@@ -28,6 +28,13 @@ class Attention(nn.Module):
             mixed = F.scaled_dot_product_attention(q, k, v, sees[:, None])
         return self.out(mixed.transpose(1, 2).flatten(2))
 
+    def weights(self, words: Tensor, source: Tensor, sees: Tensor) -> Tensor:
+        """``[B, L, N]``: how `forward` shares each word's attention, as a mean over the heads."""
+        q = self._split(self.query(words))
+        probes = torch.einsum("bhle,hew->bhlw", q, self.key.weight.unflatten(0, (self.heads, -1)))
+        logits = torch.einsum("bhlw,bnw->bhln", probes, source).float() * q.shape[-1] ** -0.5
+        return logits.masked_fill(~sees[:, None], -torch.inf).softmax(-1).mean(1)
+
     def _project_words(self, q: Tensor, source: Tensor, sees: Tensor) -> Tensor:
         """The same product, with the key and value matrices applied on the words' side."""
         key, value = (m.weight.unflatten(0, (self.heads, -1)) for m in (self.key, self.value))
@@ -54,9 +61,21 @@ class DecoderLayer(nn.Module):
             nn.Linear(width, feedforward), nn.GELU(), nn.Linear(feedforward, width)
         )
 
-    def forward(self, words: Tensor, sees: Tensor, tiles: Tensor, mask: Tensor) -> Tensor:
-        """Words ``[B, L, W]``, their mask ``[L, L]``, tiles ``[B, N, W]``, theirs ``[B, N]``."""
+    def forward(
+        self,
+        words: Tensor,
+        sees: Tensor,
+        tiles: Tensor,
+        mask: Tensor,
+        attention: list[Tensor] | None = None,
+    ) -> Tensor:
+        """Words ``[B, L, W]``, their mask ``[L, L]``, tiles ``[B, N, W]``, theirs ``[B, N]``.
+
+        The words' ``[B, L, N]`` attention to the tiles is appended to ``attention``.
+        """
         words = words + self.dropout(self.own_norm(self.own(words, words, sees[None])))
+        if attention is not None:
+            attention.append(self.cross.weights(words, tiles, mask[:, None]))
         words = words + self.dropout(self.cross_norm(self.cross(words, tiles, mask[:, None])))
         return self.feedforward(words)
 

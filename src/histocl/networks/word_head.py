@@ -53,14 +53,21 @@ class WordHead(nn.Module):
         """Encoded tiles ``[B, N, W]`` and their mask ``[B, N]``; decoding happens on demand."""
         return WordOutput(self, tiles, mask)
 
-    def decode(self, words: Tensor, tiles: Tensor, mask: Tensor, sees: Tensor | None) -> Tensor:
+    def decode(
+        self,
+        words: Tensor,
+        tiles: Tensor,
+        mask: Tensor,
+        sees: Tensor | None,
+        attention: list[Tensor] | None = None,
+    ) -> Tensor:
         """States ``[B, L, W]`` after the words ``[B, L]``; causal unless ``sees`` is given."""
         if sees is None:
             sees = torch.ones(words.shape[1], words.shape[1], device=words.device).tril().bool()
         states = self.adapter(F.embedding(words, torch.cat(list(self.vectors))))
         states = states + positions(sees.sum(1) - 1, self.settings.width)
         for layer in self.layers:
-            states = layer(states, sees, tiles, mask)
+            states = layer(states, sees, tiles, mask, attention)
         return states
 
 
@@ -110,6 +117,17 @@ class WordOutput(Output):
         # Bare labels let classes share a phrase; a told task then picks among them.
         matches = (said[:, None] == self._targets).all(-1) & scores.isfinite()
         return matches.int().argmax(1).where(matches.any(1), NO_CLASS)
+
+    def attention(self, labels: Tensor) -> Tensor:
+        targets = self._targets[labels]
+        layers: list[Tensor] = []
+        words = torch.cat([self._start(), targets[:, :-1]], 1)
+        self._head.decode(words, self._tiles, self._mask, None, layers)
+        # Only a step at which a class leaves the others' phrases decides anything.
+        agree = (targets[:, None] == self._targets).cumprod(-1).sum(1)
+        steps = (F.pad(agree, (1, -1), value=len(self._targets)) > agree).float()
+        steps = F.normalize(steps + 1e-9 * (targets != BOS), p=1)
+        return torch.einsum("bl,bln->bn", steps, torch.stack(layers).mean(0)).float()
 
     def _start(self) -> Tensor:
         return self._targets.new_full((len(self._tiles), 1), BOS)

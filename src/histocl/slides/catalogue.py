@@ -1,26 +1,142 @@
-"""The encoders that are known by a short name."""
+"""The encoders that are known by a short name. Licences are second-hand: see each model card."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Pooling = Literal["own", "stages", "class-token", "class-and-mean", "mean", "projection"]
+"""``own`` is a timm model's own pooling, and ``stages`` joins the averages of its last three
+stages. ``class-and-mean`` joins the class token to the mean of the image's tokens. ``projection``
+is CLIP's image vector, which has a text tower."""
+
+Colours = tuple[tuple[float, ...], tuple[float, ...]]
+"""The mean and the spread of red, green and blue, on a scale of 0 to 1."""
+
+IMAGENET: Colours = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CLIP: Colours = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
 @dataclass(frozen=True)
 class EncoderRecord:
-    """Where an encoder comes from and how it pools.
-
-    ``average`` is timm's own pooling, and ``stages`` joins the averages of a convolutional
-    network's last three stages. ``projection`` is CLIP's image vector, which has a text tower.
-    """
+    """An encoder of 224-pixel tiles. ``options`` are the arguments that timm builds it with."""
 
     source: str
-    pooling: Literal["average", "stages", "class-token", "projection"]
+    library: Literal["timm", "transformers"]
+    pooling: Pooling
+    width: int
     licence: str
+    note: str
+    gated: bool = False
+    colours: Colours = IMAGENET
+    options: dict[str, Any] = field(default_factory=dict)
 
+
+_SWIGLU = {"mlp_layer": "SwiGLUPacked", "act_layer": "silu"}
 
 ENCODERS = {
-    "resnet18": EncoderRecord("timm/resnet18.a1_in1k", "average", "Apache-2.0"),
-    "resnet18-stages": EncoderRecord("timm/resnet18.a1_in1k", "stages", "Apache-2.0"),
-    "resnet50": EncoderRecord("timm/resnet50.a1_in1k", "average", "Apache-2.0"),
-    "dinov2-small": EncoderRecord("facebook/dinov2-small", "class-token", "Apache-2.0"),
-    "plip": EncoderRecord("vinid/plip", "projection", "not stated; see the model card"),
+    "uni": EncoderRecord(
+        "MahmoodLab/UNI",
+        "timm",
+        "own",
+        1024,
+        "CC BY-NC-ND 4.0",
+        "pathology; the COSFormer paper's",
+        gated=True,
+        options={"init_values": 1e-5, "dynamic_img_size": True},
+    ),
+    "uni2-h": EncoderRecord(
+        "MahmoodLab/UNI2-h",
+        "timm",
+        "own",
+        1536,
+        "CC BY-NC-ND 4.0",
+        "pathology; large",
+        gated=True,
+        options={
+            **_SWIGLU,
+            "img_size": 224,
+            "patch_size": 14,
+            "depth": 24,
+            "num_heads": 24,
+            "embed_dim": 1536,
+            "mlp_ratio": 5.33334,
+            "init_values": 1e-5,
+            "no_embed_class": True,
+            "reg_tokens": 8,
+            "dynamic_img_size": True,
+        },
+    ),
+    "virchow2": EncoderRecord(
+        "paige-ai/Virchow2",
+        "timm",
+        "class-and-mean",
+        2560,
+        "CC BY-NC-ND 4.0",
+        "pathology; large",
+        gated=True,
+        options=_SWIGLU,
+    ),
+    "h-optimus-0": EncoderRecord(
+        "bioptimus/H-optimus-0",
+        "timm",
+        "own",
+        1536,
+        "Apache-2.0",
+        "pathology; large",
+        gated=True,
+        colours=((0.707223, 0.578729, 0.703617), (0.211883, 0.230117, 0.177517)),
+        options={"init_values": 1e-5},
+    ),
+    "midnight": EncoderRecord(
+        "kaiko-ai/midnight",
+        "transformers",
+        "class-and-mean",
+        3072,
+        "MIT",
+        "pathology; large",
+        colours=((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
+    ),
+    "phikon": EncoderRecord(
+        "owkin/phikon", "transformers", "class-token", 768, "non-commercial", "pathology; small"
+    ),
+    "phikon-v2": EncoderRecord(
+        "owkin/phikon-v2", "transformers", "class-token", 1024, "non-commercial", "pathology"
+    ),
+    "plip": EncoderRecord(
+        "vinid/plip",
+        "transformers",
+        "projection",
+        512,
+        "unclear",
+        "pathology; has a text tower",
+        colours=CLIP,
+    ),
+    "dinov2-small": EncoderRecord(
+        "facebook/dinov2-small", "transformers", "class-token", 384, "Apache-2.0", "general"
+    ),
+    "resnet50": EncoderRecord(
+        "timm/resnet50.a1_in1k", "timm", "own", 2048, "Apache-2.0", "general"
+    ),
+    "resnet18": EncoderRecord(
+        "timm/resnet18.a1_in1k", "timm", "own", 512, "Apache-2.0", "general; the fastest"
+    ),
+    "resnet18-stages": EncoderRecord(
+        "timm/resnet18.a1_in1k", "timm", "stages", 896, "Apache-2.0", "the same, with more texture"
+    ),
 }
+
+
+def split_name(encoder: str) -> tuple[str | None, str]:
+    """(the short name, if it has one; where the weights are), from what a user gave as an encoder.
+
+    That is a short name, ``NAME=FOLDER``, a hub name or a folder.
+    """
+    name, _, folder = encoder.partition("=")
+    by_source = {record.source.lower(): short for short, record in reversed(ENCODERS.items())}
+    short = by_source.get(name.lower(), name.lower())
+    return (short, folder or ENCODERS[short].source) if short in ENCODERS else (None, encoder)
+
+
+def encoders() -> list[dict[str, Any]]:
+    """The encoders that have a short name: name, source, width, gated, licence and note."""
+    keys = "source", "width", "gated", "licence", "note"
+    return [{"name": name, **{k: getattr(r, k) for k in keys}} for name, r in ENCODERS.items()]

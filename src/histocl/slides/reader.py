@@ -2,87 +2,95 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import openslide
-from PIL import Image
 
-from histocl.errors import HistoclError, UsageError
+from histocl.data.fingerprint import is_plausible
+from histocl.errors import HistoclError
+from histocl.slides.decoding import Layout, Unreadable
+from histocl.slides.isolation import Crash, IsolatedDecoder
 
-_PLAUSIBLE_MPP = (0.05, 50.0)
+_MOST_PIXELS = 250 * 10**9
 _LEVEL_SLACK = 1.02
-_PIECE = 2048  # source pixels read at once for an overview
-
-
-def check_mpp(mpp: float | None, option: str) -> None:
-    """Refuse a pixel size that a user gave, if no scanner makes it."""
-    least, most = _PLAUSIBLE_MPP
-    if mpp is not None and not least <= mpp <= most:
-        raise UsageError(
-            f"{option} is {mpp}. Give µm per pixel, from {least} to {most:g}; 20x is 0.5."
-        )
+_GIVE_SCALE = "Pass --slide-mpp, or --list with an mpp column."
 
 
 class Slide:
-    """Reads RGB regions. Positions and sizes are in level-0 pixels; ``mpp`` is their size in µm."""
+    """Reads regions. Positions and sizes are in level-0 pixels. Use it in a ``with`` block."""
 
     def __init__(self, path: Path, mpp: float | None = None) -> None:
-        self.name, self.bytes = path.name, path.stat().st_size
+        self.name, self._given_mpp = path.name, mpp
+        self._decoder = IsolatedDecoder.borrow()
         try:
-            self._slide = openslide.OpenSlide(path)
-        except openslide.OpenSlideError as error:
+            self._layout: Layout = self._call("open", path.absolute())
+            self.size, self.bounds = self._layout.size, self._layout.bounds
+            self.downsamples = self._layout.downsamples
+            if math.prod(self.bounds[2:]) > _MOST_PIXELS:
+                raise Unreadable(
+                    f"a slide may have {_MOST_PIXELS:,} pixels, and this is {self.bounds[2]:,} x"
+                    f" {self.bounds[3]:,}"
+                )
+            self._call("load")
+        except Unreadable as error:
+            self._decoder.give_back()
             raise HistoclError(
-                f"{self.name}: OpenSlide cannot open the file ({error}). Check that it is a whole"
-                " slide image, copied in full."
+                f"{self.name}: the image cannot be opened ({str(error).rstrip('.')}). Check that it"
+                " is a slide, copied in full and with any files that belong to it."
             ) from error
-        stated = self._slide.properties
-        self.size: tuple[int, int] = self._slide.dimensions
-        self.bounds = tuple(
-            int(stated.get(f"openslide.bounds-{key}", whole))
-            for key, whole in zip(("x", "y", "width", "height"), (0, 0, *self.size), strict=True)
-        )
-        self.mpp = mpp or float(stated.get(openslide.PROPERTY_NAME_MPP_X, 0))
-        if not _PLAUSIBLE_MPP[0] <= self.mpp <= _PLAUSIBLE_MPP[1]:
-            self.close()
-            said = (
-                f"{self.mpp:.4g} µm/px, which no scanner makes"
-                if self.mpp
-                else "no microns per pixel"
+
+    def __enter__(self) -> "Slide":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._decoder.give_back()
+
+    @property
+    def stated_mpp(self) -> float | None:
+        """The file's own µm per pixel, if it is believable."""
+        x, y = self._layout.mpp
+        return x if is_plausible(x) and math.isclose(x, y, rel_tol=0.05) else None
+
+    @property
+    def mpp(self) -> float:
+        """The user's µm per pixel, or else the file's. A magnification is too vague to stand in."""
+        if found := self._given_mpp or self.stated_mpp:
+            return found
+        (x, y), power = self._layout.mpp, self._layout.magnification
+        if is_plausible(x):
+            raise HistoclError(
+                f"{self.name}: the pixels are not square, at {x:.3g} x {y:.3g} µm. If that is"
+                f" wrong: {_GIVE_SCALE}"
             )
-            raise HistoclError(f"{self.name}: the file gives {said}. Pass --slide-mpp.")
+        said = f"{x:.4g} µm/px, which no scanner makes" if x else "no microns per pixel"
+        hint = f" It states {power:g}x, which is often about {10 / power:.2g}." if power > 0 else ""
+        raise HistoclError(f"{self.name}: the file gives {said}.{hint} {_GIVE_SCALE}")
+
+    def level_for(self, shrink: float) -> int:
+        """The smallest level that has the detail for one pixel per ``shrink``."""
+        enough = (n for n, own in enumerate(self.downsamples) if own <= shrink * _LEVEL_SLACK)
+        return max(enough, default=0)
 
     def read(
-        self, x: int, y: int, extent: tuple[float, float], size: tuple[int, int]
+        self, corner: tuple[int, int], shrink: float, size: tuple[int, int], level: int
     ) -> np.ndarray:
-        """The ``extent`` at (x, y), resampled to ``size``: ``[height, width, 3]`` uint8."""
-        level = self._slide.get_best_level_for_downsample(extent[0] / size[0] * _LEVEL_SLACK)
-        width, height = (side / self._slide.level_downsamples[level] for side in extent)
+        """``[height, width, 4]`` uint8, one pixel per ``shrink``. Damage raises `Unreadable`."""
+        box = tuple(side * shrink / self.downsamples[level] for side in size)
+        return self._call("read", corner, level, box, size)
+
+    def tile(self, x: int, y: int, side: float, pixels: int) -> np.ndarray | None:
+        """The square at (x, y) as ``[pixels, pixels, 3]`` uint8, or None if it is damaged."""
+        shrink = side / pixels
         try:
-            region = self._slide.read_region((x, y), level, (math.ceil(width), math.ceil(height)))
-        except openslide.OpenSlideError as error:
+            return self.read((x, y), shrink, (pixels, pixels), self.level_for(shrink))[..., :3]
+        except Unreadable:
+            return None
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            return self._decoder.call(method, *arguments)
+        except Crash as error:
             raise HistoclError(
-                f"{self.name}: the image is damaged near ({x}, {y}): {error}. Copy it again."
+                f"{self.name}: the image reader crashed or hung on this file, which is probably"
+                " damaged. Copy or scan it again."
             ) from error
-        image = Image.new("RGB", region.size, "white")
-        image.paste(region, mask=region)  # unscanned areas are transparent
-        return np.asarray(image.resize(size, Image.Resampling.BICUBIC, (0, 0, width, height)))
-
-    def overview(self, shrink: float, size: tuple[int, int]) -> np.ndarray:
-        """``[height, width, 3]`` from the corner of the bounds, one pixel per ``shrink``.
-
-        Read in pieces, because a slide need not have a small level.
-        """
-        level = self._slide.get_best_level_for_downsample(shrink * _LEVEL_SLACK)
-        step = max(1, int(_PIECE * self._slide.level_downsamples[level] / shrink))
-        whole = np.empty((size[1], size[0], 3), np.uint8)
-        for top in range(0, size[1], step):
-            for left in range(0, size[0], step):
-                piece = whole[top : top + step, left : left + step]
-                height, width, _ = piece.shape
-                x, y = self.bounds[0] + round(left * shrink), self.bounds[1] + round(top * shrink)
-                piece[:] = self.read(x, y, (width * shrink, height * shrink), (width, height))
-        return whole
-
-    def close(self) -> None:
-        """Release the file."""
-        self._slide.close()

@@ -3,24 +3,46 @@
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
-from histocl.data.fingerprint import Scale
+from histocl.data.fingerprint import MOST_TILES, Scale, check_mpp
 from histocl.errors import HistoclError, UsageError
-from histocl.slides.reader import Slide, check_mpp
+from histocl.slides.overview import Overview
+from histocl.slides.reader import Slide
 from histocl.slides.tissue import tissue_mask
 
-_MASK_PIXELS = 8  # along one side of a tile
+_MASK_PIXELS = 8  # along one side of a tile, unless the overview would then be too large
+_MOST_OVERVIEW, _LEAST_PICTURE = 2048**2, 700
 _LEAST_TISSUE = 0.25
 _MOST_ENLARGEMENT = 1.1
 _TILE_SIDES = (16, 4096)
+_OUTLINE, _DAMAGED = (0, 150, 60), (255, 140, 0)
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """Top-left corners ``[N, 2]`` as (x, y), row by row, and a tile's side; in level-0 pixels."""
+    """``kept`` ``[rows, columns]`` marks tiles of ``side`` level-0 pixels, from ``origin``."""
 
-    coords: np.ndarray
+    kept: np.ndarray
     side: int
+    origin: tuple[int, int]
+    overview: Overview
+
+    def coords(self) -> np.ndarray:
+        """Top-left corners ``[N, 2]`` as (x, y), row by row."""
+        return np.argwhere(self.kept)[:, ::-1] * self.side + self.origin
+
+    def picture(self) -> Image.Image:
+        """The overview, with the kept tiles outlined and the rest dimmed."""
+        pixels, each = self.overview.pixels, round(self.side / self.overview.shrink)
+        grown = self.kept.repeat(each, 0).repeat(each, 1)
+        inside = np.zeros(pixels.shape[:2], bool)
+        inside[: grown.shape[0], : grown.shape[1]] = grown
+        around = np.pad(inside, 2)
+        core = around[:-4, 2:-2] & around[4:, 2:-2] & around[2:-2, :-4] & around[2:-2, 4:]
+        shown = np.where(inside[..., None], pixels, pixels - pixels // 4)
+        shown[inside & ~core], shown[self.overview.damaged] = _OUTLINE, _DAMAGED
+        return Image.fromarray(shown)
 
 
 def checked_scale(mpp: float, tile: int) -> Scale:
@@ -32,7 +54,7 @@ def checked_scale(mpp: float, tile: int) -> Scale:
 
 
 def find_tiles(slide: Slide, scale: Scale) -> Tiling:
-    """The tiles, without overlap, that are at least a quarter tissue."""
+    """The tiles, without overlap, that are at least a quarter tissue. There may be none."""
     if slide.mpp > scale.mpp * _MOST_ENLARGEMENT:
         raise HistoclError(
             f"{slide.name}: the scan has {slide.mpp:.3g} µm/px, too coarse for {scale}. Use a finer"
@@ -43,11 +65,18 @@ def find_tiles(slide: Slide, scale: Scale) -> Tiling:
     columns, rows = width // side, height // side
     if not columns or not rows:
         raise HistoclError(f"{slide.name}: the image is smaller than one tile. Check its scale.")
-    overview = slide.overview(side / _MASK_PIXELS, (columns * _MASK_PIXELS, rows * _MASK_PIXELS))
-    cover = tissue_mask(overview).reshape(rows, _MASK_PIXELS, columns, _MASK_PIXELS).mean((1, 3))
-    places = np.argwhere(cover >= _LEAST_TISSUE)[:, ::-1]
-    if not len(places):
+    if columns * rows > MOST_TILES:
         raise HistoclError(
-            f"{slide.name}: no tissue was found. Check that it is a stained section."
+            f"{slide.name}: the slide has room for {columns * rows:,} {scale}, and the limit is"
+            f" {MOST_TILES:,}. Check its scale, or use a larger --mpp or --tile."
         )
-    return Tiling(places * side + (x, y), side)
+    each = max(1, min(_MASK_PIXELS, int((_MOST_OVERVIEW / (columns * rows)) ** 0.5)))
+    # A small slide is read more finely than its mask needs, for the picture's sake.
+    finer = max(1, min(side // each, _LEAST_PICTURE // (each * max(columns, rows))))
+    overview = Overview(slide, side / (each * finer))
+    pixels = np.asarray(Image.fromarray(overview.pixels).reduce(finer))
+    # Damage may hide tissue, so those tiles are tried, and counted if they cannot be read.
+    mask = tissue_mask(pixels, overview.scanned[::finer, ::finer])
+    mask |= overview.damaged[::finer, ::finer]
+    cover = mask[: rows * each, : columns * each].reshape(rows, each, columns, each).mean((1, 3))
+    return Tiling(cover >= _LEAST_TISSUE, side, (x, y), overview)

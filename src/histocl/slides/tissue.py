@@ -1,22 +1,60 @@
-"""Telling stained tissue from glass."""
+"""Telling H&E-stained tissue from glass, ink and black surroundings.
+
+The thresholds are fixed. One taken from the image, such as Otsu's, would cut a slide that is all
+tissue, or all glass, in two. Hues are in degrees; saturation and brightness run from 0 to 1.
+"""
 
 import numpy as np
-from skimage.filters import median
-from skimage.morphology import closing, footprint_rectangle
+from PIL import Image
+from scipy import ndimage
 
-_LEAST_SATURATION = 0.06
-_DARKEST = 50
+_DARKEST = 0.2
+_PALEST_STAIN, _PALEST_OTHER = 0.03, 0.1  # saturation
+_PINK_TO_PURPLE, _YELLOW_TO_CYAN = (250, 10), (40, 200)
+_INKS = (  # hues, and the least saturation
+    ((70, 200), 0.15),  # green
+    ((200, 230), 0.2),  # blue
+    ((230, 250), 0.65),  # deep blue, past the bluest haematoxylin
+    ((350, 15), 0.7),  # red
+)
+_SQUARE = np.ones((3, 3), bool)
 
 
-def tissue_mask(overview: np.ndarray) -> np.ndarray:
-    """``[H, W, 3]`` uint8 to ``[H, W]`` booleans: coloured, and not black.
+def tissue_mask(pixels: np.ndarray, scanned: np.ndarray) -> np.ndarray:
+    """``[H, W, 3]`` uint8, and where it was scanned, to ``[H, W]`` booleans."""
+    gains = (255 / _glass(pixels, scanned)).astype(np.float32)
+    hue, saturation, brightness = _hsv((pixels * gains).round().clip(0, 255).astype(np.uint8))
+    palest = np.where(_between(hue, _PINK_TO_PURPLE), _PALEST_STAIN, _PALEST_OTHER)
+    stained = (saturation > palest) & ~_between(hue, _YELLOW_TO_CYAN) & (brightness > _DARKEST)
+    ink = (brightness < 0.5) & (saturation < 0.25)  # black and grey, whose hue is noise
+    for hues, least in _INKS:
+        ink |= _between(hue, hues) & (saturation > least)
+    # A stroke is wider than a speck of blood or pigment, and has a pale rim of another hue.
+    strokes = ndimage.binary_dilation(ndimage.binary_opening(ink, _SQUARE), _SQUARE)
+    solid = ndimage.median_filter((stained & ~ink).view(np.uint8), 3)
+    return ndimage.grey_closing(solid, 3).astype(bool) & ~strokes
 
-    The threshold is fixed. One taken from the image, such as Otsu's, would cut a slide that is all
-    tissue, or all glass, in two.
-    """
-    brightest, dimmest = overview.max(-1), overview.min(-1)
-    coloured = (brightest - dimmest > np.float32(_LEAST_SATURATION) * brightest) & (
-        brightest > _DARKEST
-    )
-    square = footprint_rectangle((3, 3))
-    return closing(median(coloured.view(np.uint8), square), square).astype(bool)
+
+def _glass(pixels: np.ndarray, scanned: np.ndarray) -> np.ndarray:
+    """``[3]``: the colour of the brightest places that cannot be stain; white if there are none."""
+    step = max(1, max(scanned.shape) // 256)
+    sample = pixels[::step, ::step][scanned[::step, ::step]][None]
+    if not sample.size:
+        return np.full(3, 255.0)
+    hue, saturation, brightness = _hsv(sample)
+    tint = np.where(_between(hue, _PINK_TO_PURPLE), 0.06, 0.2)
+    clear = sample[(saturation < tint) & (brightness > 0.65)]
+    if not len(clear):
+        return np.full(3, 255.0)
+    dimmest = clear.min(1)
+    return np.median(clear[dimmest >= np.quantile(dimmest, 0.9)], 0)
+
+
+def _hsv(pixels: np.ndarray) -> np.ndarray:
+    channels = np.asarray(Image.fromarray(pixels).convert("HSV")).transpose(2, 0, 1)
+    return channels * np.array([360, 1, 1], np.float32)[:, None, None] / 255
+
+
+def _between(hue: np.ndarray, hues: tuple[int, int]) -> np.ndarray:
+    first, last = hues
+    return (hue - first) % 360 <= (last - first) % 360

@@ -1,29 +1,20 @@
 """The benchmark's report: one HTML file that needs no other."""
 
-import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from histocl.report import figures
+from histocl.report.templates import render
 
 _MODES = {"class_il": "task not told", "task_il": "task told"}
 
 
 def benchmark_page(results: Mapping[str, Any]) -> str:
     """The page for the content of a ``results.json``."""
-    pages = Environment(
-        loader=PackageLoader("histocl.report", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters["inline"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
     sections = [_section(s, results) for s in results["scenarios"] if s["methods"]]
-    return pages.get_template("benchmark.html").render(results=results, sections=sections)
+    return render("benchmark.html", results=results, sections=sections)
 
 
 def _section(scenario: Mapping[str, Any], results: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,38 @@
+"""Pictures, pages and overlays carry a mark, so that histocl replaces only its own."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from histocl.atomic import replacing
+from histocl.errors import HistoclError, listing
+
+MARK = "made by histocl"
+_WITHIN_BYTES = 200
+
+
+def is_ours(path: Path) -> bool:
+    """Whether the file starts with the mark."""
+    with suppress(OSError), path.open("rb") as file:
+        return MARK.encode() in file.read(_WITHIN_BYTES)
+    return False
+
+
+def refuse_foreign(paths: Iterable[Path]) -> None:
+    """Refuse to write where a file of the user's lies."""
+    if foreign := [path for path in paths if path.exists() and not is_ours(path)]:
+        raise HistoclError(
+            f"{listing(foreign)}: histocl did not make this, and will not replace it. Write to"
+            " another folder."
+        )
+
+
+def write_png(path: Path, image: Image.Image) -> None:
+    """Save a picture with the mark, and no other metadata."""
+    notes = PngInfo()
+    notes.add_text("Comment", MARK)
+    with replacing(path) as temporary:
+        image.save(temporary, "PNG", pnginfo=notes, compress_level=3)

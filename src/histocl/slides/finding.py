@@ -1,0 +1,91 @@
+"""Which slides a set of files holds. One slide may be several files."""
+
+import hashlib
+import os
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from histocl.data.names import PLAIN_SUFFIXES, SLIDE_SUFFIXES, slide_id
+from histocl.data.ownership import is_ours
+
+_STAMPED_BYTES = 2**16
+_SERIES = "SeriesInstanceUID"
+
+
+@dataclass(frozen=True)
+class SlideFile:
+    """A slide's id, its files (the first one opens it), and the µm/px that the user gave it."""
+
+    id: str
+    files: tuple[Path, ...]
+    mpp: float | None = None
+
+    @property
+    def path(self) -> Path:
+        """The file to open."""
+        return self.files[0]
+
+    def stamp(self) -> str:
+        """A hash of the files' sizes and ends. Unlike a date, it survives copying."""
+        digest = hashlib.sha256()
+        for path in self.files:
+            with path.open("rb") as file:
+                digest.update(file.read(_STAMPED_BYTES))
+                size = file.seek(0, os.SEEK_END)
+                file.seek(max(0, size - _STAMPED_BYTES))
+                digest.update(b"%d" % size + file.read())
+        return digest.hexdigest()[:16]
+
+
+def without_companions(paths: Sequence[Path]) -> list[Path]:
+    """A folder's files, less the pictures that histocl made and those that belong to a slide.
+
+    ``a.jpg``, ``a_label.jpg`` and ``a(0,1).jpg`` belong to an ``a.vms`` or ``a.svs`` beside them.
+    """
+    scans = {(path.parent, path.stem) for path in paths if path.suffix.lower() in SLIDE_SUFFIXES}
+
+    def is_companion(path: Path) -> bool:
+        starts = (path.name[: end.start()] for end in re.finditer(r"[\W_]", path.name))
+        return any((path.parent, start) in scans for start in starts) or is_ours(path)
+
+    return [p for p in paths if p.suffix.lower() not in PLAIN_SUFFIXES or not is_companion(p)]
+
+
+def as_slides(paths: Iterable[Path]) -> list[SlideFile]:
+    """A slide for each file, but one for all the files of a DICOM series."""
+    series_in = cache(_series_in)
+    slides = []
+    for path in paths:
+        series = series_in(path.parent) if path.suffix.lower() == ".dcm" else {}
+        slides.append(series.get(path) or SlideFile(slide_id(path.name), (path,)))
+    return list(dict.fromkeys(slides))
+
+
+def _series_in(folder: Path) -> dict[Path, SlideFile]:
+    """A series of several files is named after its folder if it is the only slide there."""
+    scans = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in SLIDE_SUFFIXES)
+    groups = defaultdict(list)
+    for path in scans:
+        groups[(path.suffix.lower() == ".dcm" and _series_id(path)) or path].append(path)
+    found = {}
+    for files in groups.values():
+        alone = len(groups) == 1 and len(files) > 1
+        name = slide_id(folder.resolve().name if alone else files[0].name)
+        found.update(dict.fromkeys(files, SlideFile(name, tuple(files))))
+    return found
+
+
+def _series_id(path: Path) -> str | None:
+    import pydicom
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about tags that break the standard
+            header = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=[_SERIES])
+            return str(header[_SERIES].value)
+    except Exception:  # noqa: BLE001 (opening it as a slide will say what is wrong)
+        return None

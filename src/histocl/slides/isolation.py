@@ -1,0 +1,103 @@
+"""Decoding images in a process of their own, since a damaged file can crash or hang the decoder.
+
+A process pool would not do: Dask's workers may not start one, and it outlives a killed parent.
+"""
+
+import atexit
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+from histocl.slides.decoding import Decoder, Unreadable
+
+_MOST_SECONDS = 600
+
+
+class Crash(Exception):
+    """The decoder's process died, or stopped answering."""
+
+
+class IsolatedDecoder:
+    """Calls the methods of a `Decoder` in a child process, which ends when its pipe closes."""
+
+    def __init__(self) -> None:
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+
+    @classmethod
+    def borrow(cls) -> "IsolatedDecoder":
+        """An idle decoder, or a new one."""
+        with suppress(queue.Empty):
+            while (idle := _IDLE.get_nowait())._child.poll() is not None:
+                idle._end()
+            return idle
+        return cls()
+
+    def give_back(self) -> None:
+        """Close the image, and keep the process for the next one."""
+        with suppress(Crash):
+            self.call("close")
+            _IDLE.put(self)
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """The method's result. Raises `Unreadable` as the method does, or `Crash`."""
+        assert self._child.stdin and self._child.stdout
+        alarm = threading.Timer(_MOST_SECONDS, self._child.kill)
+        alarm.start()
+        try:
+            pickle.dump((method, arguments), self._child.stdin)
+            self._child.stdin.flush()
+            result = pickle.load(self._child.stdout)
+        except (OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
+            self._end()
+            raise Crash from error
+        except KeyboardInterrupt:  # the unread answer would go to the next call
+            self._end()
+            raise
+        finally:
+            alarm.cancel()
+        if isinstance(result, Unreadable):
+            raise result
+        return result
+
+    def _end(self) -> None:
+        with suppress(OSError), self._child:
+            self._child.kill()
+
+
+_IDLE: queue.SimpleQueue[IsolatedDecoder] = queue.SimpleQueue()
+
+
+@atexit.register
+def _end_idle() -> None:
+    while not _IDLE.empty():
+        _IDLE.get()._end()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    decoder, answers = Decoder(), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must not land among the answers
+    with suppress(EOFError, BrokenPipeError), answers:
+        while True:
+            method, arguments = pickle.load(sys.stdin.buffer)
+            try:
+                result = getattr(decoder, method)(*arguments)
+            except Exception as error:  # noqa: BLE001 (damaged bytes can raise almost anything)
+                result = Unreadable(str(error) or type(error).__name__)
+            pickle.dump(result, answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()
