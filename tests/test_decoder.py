@@ -47,6 +47,8 @@ def test_attention_matches_pytorch(tiles):
     peer.out_proj.load_state_dict(ours.out.state_dict())
     words, source = torch.randn(2, 4, 16), torch.randn(2, tiles, 16)
     mask = torch.arange(tiles) < torch.tensor([[tiles], [2]])
+    shares = peer(words, source, source, key_padding_mask=~mask)[1]
+    torch.testing.assert_close(ours.weights(words, source, mask[:, None]), shares)
     torch.testing.assert_close(
         ours(words, source, mask[:, None]), peer(words, source, source, ~mask)[0]
     )

@@ -8,6 +8,7 @@ from typing import Any
 from histocl.errors import HistoclError
 
 _SIGN_IN = "accept its terms on its Hugging Face page, then run `hf auth login`"
+_UNUSED = ("pooler.", "mask_token")  # transformers fills these at random where a file lacks them
 
 
 @contextmanager
@@ -26,6 +27,24 @@ def fetching(name: str, alternative: str, gated: bool = False) -> Iterator[None]
         raise HistoclError(
             f"{name}: the model could not be loaded ({cause}). {advice} {alternative}"
         ) from error
+
+
+def transformers_model(source: str) -> tuple[Any, set[str]]:
+    """A transformers model from the hub or a folder, and the names of its unused weights."""
+    from transformers import AutoModel, logging  # takes seconds, so only when it is needed
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()  # or it warns of the classifier, which is not wanted
+    try:
+        model, notes = AutoModel.from_pretrained(
+            source, dtype="float32", trust_remote_code=False, output_loading_info=True
+        )
+    finally:
+        logging.set_verbosity(level)
+    unused = {name for name in model.state_dict() if any(part in name for part in _UNUSED)}
+    if missing := sorted(set(notes["missing_keys"]) - unused):
+        raise ValueError(f"its file lacks weights, such as {missing[0]}")
+    return model.eval(), unused
 
 
 def timm_model(source: str, **options: Any) -> Any:

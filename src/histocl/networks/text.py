@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from histocl.errors import HistoclError
-from histocl.hub import fetching
+from histocl.hub import fetching, transformers_model
 from histocl.runtime import seeded
 
 PROMPTS = (
@@ -51,8 +51,8 @@ def class_vector(tower: str, task: str, label: str) -> Tensor:
 @lru_cache(maxsize=2)
 def load_text_model(name: str) -> tuple[Any, Any]:
     """The tokenizer and the model of a hub name or a folder."""
-    from transformers import AutoModel, AutoTokenizer  # takes seconds, and most models need none
+    from transformers import AutoTokenizer  # takes seconds, and most models need none
 
     # Loading draws random numbers, and a cached model must leave training the same ones.
     with fetching(name, "Or name another text model, or its folder, with --set."), seeded(name):
-        return AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name).eval()
+        return AutoTokenizer.from_pretrained(name), transformers_model(name)[0]

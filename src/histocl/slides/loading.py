@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from histocl.hub import timm_model
+from histocl.hub import timm_model, transformers_model
 from histocl.slides.catalogue import CLIP, IMAGENET, Colours, EncoderRecord, Pooling
 
 _SIDE = 224
-_UNUSED = ("pooler.", "mask_token")  # transformers fills these at random where a file lacks them
 
 
 @dataclass(frozen=True)
@@ -70,14 +69,7 @@ def _from_timm(source: str, record: EncoderRecord | None) -> Loaded:
 
 
 def _from_transformers(source: str, record: EncoderRecord | None) -> Loaded:
-    from transformers import AutoModel  # takes seconds, so only when it is needed
-
-    model, notes = AutoModel.from_pretrained(
-        source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-    )
-    unused = {name for name in model.state_dict() if any(part in name for part in _UNUSED)}
-    if missing := sorted(set(notes["missing_keys"]) - unused):
-        raise ValueError(f"its file lacks weights, such as {missing[0]}")
+    model, unused = transformers_model(source)
 
     def pool(images: Tensor) -> Tensor:
         if pooling == "projection":

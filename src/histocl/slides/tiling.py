@@ -9,11 +9,11 @@ from histocl.data.fingerprint import MOST_TILES, Scale, check_mpp
 from histocl.errors import HistoclError, UsageError
 from histocl.slides.overview import Overview
 from histocl.slides.reader import Slide
-from histocl.slides.tissue import tissue_mask
+from histocl.slides.tissue import tissue_and_ink
 
 _MASK_PIXELS = 8  # along one side of a tile, unless the overview would then be too large
 _MOST_OVERVIEW, _LEAST_PICTURE = 2048**2, 700
-_LEAST_TISSUE = 0.25
+_LEAST_TISSUE, _MOST_INK = 0.25, 0.25  # shares of a tile
 _MOST_ENLARGEMENT = 1.1
 _TILE_SIDES = (16, 4096)
 _OUTLINE, _DAMAGED = (0, 150, 60), (255, 140, 0)
@@ -54,7 +54,7 @@ def checked_scale(mpp: float, tile: int) -> Scale:
 
 
 def find_tiles(slide: Slide, scale: Scale) -> Tiling:
-    """The tiles, without overlap, that are at least a quarter tissue. There may be none."""
+    """The tiles, without overlap, that have enough tissue and little ink. There may be none."""
     if slide.mpp > scale.mpp * _MOST_ENLARGEMENT:
         raise HistoclError(
             f"{slide.name}: the scan has {slide.mpp:.3g} µm/px, too coarse for {scale}. Use a finer"
@@ -75,8 +75,12 @@ def find_tiles(slide: Slide, scale: Scale) -> Tiling:
     finer = max(1, min(side // each, _LEAST_PICTURE // (each * max(columns, rows))))
     overview = Overview(slide, side / (each * finer))
     pixels = np.asarray(Image.fromarray(overview.pixels).reduce(finer))
+    tissue, ink = tissue_and_ink(pixels, overview.scanned[::finer, ::finer])
     # Damage may hide tissue, so those tiles are tried, and counted if they cannot be read.
-    mask = tissue_mask(pixels, overview.scanned[::finer, ::finer])
-    mask |= overview.damaged[::finer, ::finer]
-    cover = mask[: rows * each, : columns * each].reshape(rows, each, columns, each).mean((1, 3))
-    return Tiling(cover >= _LEAST_TISSUE, side, (x, y), overview)
+    tissue |= overview.damaged[::finer, ::finer]
+
+    def share(mask: np.ndarray) -> np.ndarray:
+        return mask[: rows * each, : columns * each].reshape(rows, each, columns, each).mean((1, 3))
+
+    kept = (share(tissue) >= _LEAST_TISSUE) & (share(ink) <= _MOST_INK)
+    return Tiling(kept, side, (x, y), overview)

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-_DARKEST = 0.2
+_BLACK, _DARKEST = 0.15, 0.2
 _PALEST_STAIN, _PALEST_OTHER = 0.03, 0.1  # saturation
 _PINK_TO_PURPLE, _YELLOW_TO_CYAN = (250, 10), (40, 200)
 _INKS = (  # hues, and the least saturation
@@ -20,19 +20,20 @@ _INKS = (  # hues, and the least saturation
 _SQUARE = np.ones((3, 3), bool)
 
 
-def tissue_mask(pixels: np.ndarray, scanned: np.ndarray) -> np.ndarray:
-    """``[H, W, 3]`` uint8, and where it was scanned, to ``[H, W]`` booleans."""
+def tissue_and_ink(pixels: np.ndarray, scanned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """``[H, W, 3]`` uint8, and where it was scanned, to two masks of ``[H, W]`` booleans."""
     gains = (255 / _glass(pixels, scanned)).astype(np.float32)
     hue, saturation, brightness = _hsv((pixels * gains).round().clip(0, 255).astype(np.uint8))
     palest = np.where(_between(hue, _PINK_TO_PURPLE), _PALEST_STAIN, _PALEST_OTHER)
     stained = (saturation > palest) & ~_between(hue, _YELLOW_TO_CYAN) & (brightness > _DARKEST)
-    ink = (brightness < 0.5) & (saturation < 0.25)  # black and grey, whose hue is noise
+    # Black and grey ink, whose hue is noise or that of the tissue below.
+    ink = (brightness < _BLACK) | ((brightness < 0.5) & (saturation < 0.25))
     for hues, least in _INKS:
         ink |= _between(hue, hues) & (saturation > least)
     # A stroke is wider than a speck of blood or pigment, and has a pale rim of another hue.
-    strokes = ndimage.binary_dilation(ndimage.binary_opening(ink, _SQUARE), _SQUARE)
-    solid = ndimage.median_filter((stained & ~ink).view(np.uint8), 3)
-    return ndimage.grey_closing(solid, 3).astype(bool) & ~strokes
+    strokes = ndimage.binary_opening(ndimage.median_filter(ink, 3), _SQUARE)
+    solid = ndimage.grey_closing(ndimage.median_filter((stained & ~ink).view(np.uint8), 3), 3)
+    return solid.astype(bool) & ~ndimage.binary_dilation(strokes, _SQUARE), strokes
 
 
 def _glass(pixels: np.ndarray, scanned: np.ndarray) -> np.ndarray:

@@ -1,0 +1,113 @@
+"""Which tiles a slide gives."""
+
+import dataclasses
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image
+from synthetic_slides import PINK, PURPLE, TISSUE, section, write_slide, write_svs, write_tiff
+
+from histocl import HistoclError
+from histocl.data.fingerprint import Scale
+from histocl.slides.reader import Slide
+from histocl.slides.tiling import find_tiles
+
+SCALE = Scale(mpp=0.5, tile=224)
+INKS = {"green": (40, 150, 110), "blue": (30, 60, 170), "black": (20, 20, 20), "red": (220, 50, 50)}
+
+
+def tiles(path, mpp=None):
+    with Slide(path, mpp) as slide:
+        return find_tiles(slide, SCALE).coords().tolist()
+
+
+@pytest.mark.parametrize("mpp", [0.5, 0.25])
+def test_tiles_cover_the_tissue_at_the_true_scale(tmp_path, mpp):
+    assert (np.array(tiles(write_slide(tmp_path / "a.tiff", mpp))) * mpp / 0.5).tolist() == TISSUE
+
+
+@pytest.mark.parametrize(
+    "looks",
+    [
+        {"ground": 0},
+        {"ground": 200},
+        {"ground": (245, 240, 215)},
+        {"colour": PURPLE},
+        {"colour": (241, 230, 238), "grain": 2},
+    ],
+    ids=["black surroundings", "dim glass", "yellow glass", "dark tissue", "pale tissue"],
+)
+def test_tissue_is_found_without_tuning(tmp_path, looks):
+    assert tiles(write_slide(tmp_path / "a.tiff", **looks)) == TISSUE
+
+
+def test_a_slide_that_is_all_tissue_is_kept_whole(tmp_path):
+    image = section()[224:672, 224:896]
+    image[:224] = PURPLE
+    assert len(tiles(write_tiff(tmp_path / "a.tiff", image))) == 6
+
+
+@pytest.mark.parametrize("ink", INKS)
+def test_ink_is_left_out_on_glass_and_on_tissue(tmp_path, ink):
+    image = section()
+    image[:, 500:620] = image[:, 500:620] * (np.array(INKS[ink]) / 255)
+    assert tiles(write_tiff(tmp_path / "a.tiff", image)) == [c for c in TISSUE if c[0] != 448]
+
+
+def test_what_is_transparent_is_glass_whatever_its_colour(tmp_path):
+    image = np.dstack([section(ground=PINK), np.zeros((896, 1120), np.uint8)])
+    image[224:672, 224:896, 3] = 255
+    Image.fromarray(image).save(tmp_path / "a.png")
+    assert tiles(tmp_path / "a.png", 0.5) == TISSUE
+    with Slide(tmp_path / "a.png", 0.5) as slide:
+        assert slide.tile(0, 0, 224, 224).min() == 255
+
+
+def test_tiles_start_at_the_bounds_and_stay_inside(tmp_path):
+    with Slide(write_slide(tmp_path / "a.tiff")) as slide:
+        slide.bounds = 250, 230, 500, 300
+        assert find_tiles(slide, SCALE).coords().tolist() == [[250, 230], [474, 230]]
+
+
+def test_microns_outrank_a_magnification_which_alone_is_never_trusted(tmp_path):
+    assert tiles(write_svs(tmp_path / "a.svs", section(), "AppMag = 40|MPP = 0.5")) == TISSUE
+    with pytest.raises(HistoclError, match=r"b.svs.*no microns per pixel.*40x.*--slide-mpp"):
+        tiles(write_svs(tmp_path / "b.svs", section(), "AppMag = 40"))
+
+
+def test_an_absurd_scale_is_refused_until_the_user_gives_one(tmp_path):
+    path = write_tiff(tmp_path / "a.tiff", section(), mpp=352.8)  # 72 dots an inch
+    with pytest.raises(HistoclError, match=r"352.8 µm/px, which no scanner makes"):
+        tiles(path)
+    assert tiles(path, 0.5) == TISSUE
+
+
+def test_a_slide_without_a_small_level_is_never_read_whole(tmp_path):
+    path = write_tiff(tmp_path / "a.tiff", np.tile(section(grain=0), (6, 6, 1)))
+    tracemalloc.start()
+    with Slide(path) as slide:
+        sizes, read = [], slide.read
+        slide.read = lambda *a: sizes.append(a[1] * max(a[2])) or read(*a)
+        assert find_tiles(slide, SCALE).kept.sum() == 36 * 6
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert max(sizes) <= 2048
+    assert peak < 36 * 896 * 1120 * 3 / 10
+
+
+def test_too_many_tiles_are_refused_before_any_is_read(tmp_path):
+    with Slide(write_slide(tmp_path / "a.tiff")) as slide:
+        slide.bounds, slide.read = (0, 0, 600_000, 600_000), None
+        with pytest.raises(HistoclError, match="the limit is 5,000,000"):
+            find_tiles(slide, SCALE)
+
+
+def test_the_mask_picture_dims_what_is_left_out(tmp_path):
+    with Slide(write_slide(tmp_path / "a.tiff", grain=0)) as slide:
+        tiling = find_tiles(slide, SCALE)
+    picture = tiling.picture()
+    middle = picture.width // 2, picture.height // 2
+    assert (picture.getpixel(middle), picture.getpixel((0, 0))) == (PINK, (184, 184, 184))
+    nothing = dataclasses.replace(tiling, kept=np.zeros_like(tiling.kept))
+    assert nothing.picture().getpixel(middle) < PINK

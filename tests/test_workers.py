@@ -1,0 +1,122 @@
+"""Extraction on several processes and on a cluster, with kills."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from distributed import LocalCluster
+from filelock import FileLock
+from synthetic import CPU, snapshot
+from synthetic_slides import write_slide
+
+import histocl
+from histocl import HistoclError
+from histocl.slides.encoders import Encoder
+from histocl.workers import Workers
+
+
+@pytest.fixture
+def slides(tmp_path):
+    return [write_slide(tmp_path / f"s/{number}.tiff", seed=number) for number in range(8)]
+
+
+def files(folder):
+    return {path: digest for path, digest in snapshot(folder).items() if path.parts[0] != ".locks"}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def test_a_cluster_that_loses_a_worker_writes_the_files_of_a_local_run(slides, tmp_path, encoder):
+    def process_if_busy(dask_worker):
+        return dask_worker.state.executing_count and os.getpid()
+
+    options, out = {"encoder": encoder, "precision": "float32"}, tmp_path / "dask"
+    histocl.extract(slides, tmp_path / "local", workers=2, **options)
+    setup = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    with (
+        LocalCluster(host="127.0.0.1", **setup) as cluster,
+        cluster.get_client() as client,
+        ThreadPoolExecutor(1) as thread,
+    ):
+        with FileLock(out / ".locks/3.lock"):  # holds one worker in the middle of its job
+            running = thread.submit(
+                histocl.extract, slides, out, scheduler=cluster.scheduler_address, **options
+            )
+            wait_for(lambda: len(list(out.glob("*.h5"))) >= 3)
+            os.kill(wait_for(lambda: max(client.run(process_if_busy).values())), signal.SIGKILL)
+        assert [result.tiles for result in running.result()] == [6] * 8
+    assert files(out) == files(tmp_path / "local")
+    assert len(files(out)) == 17
+
+
+def test_a_run_killed_while_writing_leaves_nothing_that_passes_for_done(slides, tmp_path, encoder):
+    out = tmp_path / "f"
+    program = f"""
+import os, histocl
+from histocl.slides import feature_file
+def embed_and_die(*arguments, embed=feature_file.embed_tiles):
+    yield from embed(*arguments)
+    if arguments[0].name == "1.tiff":
+        os._exit(9)
+feature_file.embed_tiles = embed_and_die
+histocl.extract({str(slides[0].parent)!r}, {str(out)!r}, encoder={encoder!r})
+"""
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 9
+    assert sorted(path.suffix for path in out.iterdir() if path.is_file()) == [".h5", ".partial"]
+    results = histocl.extract(slides[:3], out, encoder=encoder)
+    assert [result.status for result in results] == ["skipped", "ok", "ok"]
+    assert not list(out.glob("*.partial"))
+
+
+def test_two_runs_at_once_embed_each_slide_once(slides, tmp_path, encoder, monkeypatch):
+    together, run = threading.Barrier(2), Workers.run
+    monkeypatch.setattr(Workers, "run", lambda *a: (together.wait(60), run(*a))[1])
+    Encoder(encoder, CPU)  # imports, which threads must not race for
+    with ThreadPoolExecutor(2) as threads:
+        runs = [
+            threads.submit(histocl.extract, slides, tmp_path / "f", encoder=encoder) for _ in "ab"
+        ]
+    for pair in zip(*(run.result() for run in runs), strict=True):
+        assert sorted((result.status, result.tiles) for result in pair) == [
+            ("ok", 6),
+            ("skipped", 6),
+        ]
+
+
+def test_a_local_worker_that_dies_costs_its_own_job():
+    def work(job):
+        return os._exit(1) if job == "fatal" else job.upper()
+
+    found = dict(Workers(2, None, "cpu", "auto").run(work, ["a", "fatal", "b", "c"]))
+    assert "worker died" in str(found.pop("fatal"))
+    assert found == {"a": "A", "b": "B", "c": "C"}
+
+
+def test_each_gpu_gets_a_worker_that_sees_it_alone(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+
+    def seen(count):
+        environments = Workers(count, None, "auto", "float32").environments()
+        return "".join(environment["CUDA_VISIBLE_DEVICES"] for environment in environments)
+
+    assert (seen(None), seen(5)) == ("467", "46746")
+    assert Workers(None, None, "cuda:1", "float32").here
+
+
+def test_workers_and_a_scheduler_exclude_each_other():
+    with pytest.raises(HistoclError, match="either --scheduler, or --workers"):
+        Workers(2, "tcp://127.0.0.1:1", "cpu", "auto")
