@@ -69,3 +69,7 @@ def test_volume_limits_an_updates_training_rows_evenly():
 def test_a_cut_that_does_not_fit_the_data_is_explained(options, words):
     with pytest.raises(HistoclError, match=words):
         stages(**options)
+
+
+def test_a_scenarios_keywords_may_have_any_letter_case():
+    assert Scenario(kind="Class", order="REVERSED").title == "class-incremental, reversed"

@@ -37,6 +37,7 @@ def read(tmp_path):
         CLEAN.replace("007", "C:\\scans\\007.svs").replace("b.2", "b.2.h5"),
         CLEAN.replace("train", "Training").replace("val\n", "VALIDATION\n"),
         CLEAN.replace("clear cell", '"clear  cell"'),
+        CLEAN.replace("clear cell", "clear\u200b cell \x00"),
     ],
 )
 def test_a_table_as_people_save_it_gives_the_clean_rows(read, text):

@@ -28,6 +28,7 @@ def _listed(value: Any) -> Any:
 
 
 Listed = BeforeValidator(_listed)
+AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Filled = Field(min_length=1)
 Names = Annotated[list[str], Listed, Filled]
 Settings = Annotated[dict[str, Any], BeforeValidator(_flat)]
@@ -60,11 +61,11 @@ class Scenario(Record):
     """How the data is cut into updates, and what else is particular to that."""
 
     name: str | None = None
-    kind: Literal["task", "class", "domain", "data"]
+    kind: Annotated[Literal["task", "class", "domain", "data"], AnyCase]
     groups: Annotated[list[Names], Filled] | None = None
     count: Count | None = None
     column: str | None = None
-    order: Literal["forward", "reversed", "shuffled"] = "forward"
+    order: Annotated[Literal["forward", "reversed", "shuffled"], AnyCase] = "forward"
     volume: dict[str, Count] = {}
     told: bool = False
     online: bool = False
@@ -90,7 +91,7 @@ class Variant(Record):
     """A row of the tables: a method with its own settings, and a grid of them to search."""
 
     method: str | None = None
-    preset: str | None = None
+    preset: Annotated[str | None, AnyCase] = None
     encoder: str | None = None
     settings: Settings = {}
     grid: Grid = {}
@@ -103,8 +104,8 @@ class Config(Record):
     data: Annotated[list[Data], Listed, Filled]
     splits: Names | None = None
     seeds: Annotated[list[int], Listed, Filled] = [0]
-    score: Literal["balanced_accuracy", "accuracy"] = "balanced_accuracy"
-    preset: str = "default"
+    score: Annotated[Literal["balanced_accuracy", "accuracy"], AnyCase] = "balanced_accuracy"
+    preset: Annotated[str, AnyCase] = "default"
     methods: Names
     settings: Settings = {}
     scenario: Annotated[list[Scenario], Listed, Filled] = [Scenario(kind="task")]

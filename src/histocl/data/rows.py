@@ -9,6 +9,7 @@ SPLITS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_UNSEEN = re.compile(r"[\x00-\x1f\x7f\xad\u200b\u2060\ufeff]")  # left by exports and pasting
 _TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-|$)")
 
 
@@ -29,8 +30,9 @@ class Row:
 
 
 def tidy_name(cell: str) -> str:
-    """A task or label with single spaces, and with accents in one Unicode form."""
-    return unicodedata.normalize("NFC", " ".join(cell.split()))
+    """A task or label with single spaces, no invisible marks, and accents in one Unicode form."""
+    words = (_UNSEEN.sub("", word) for word in cell.split())
+    return unicodedata.normalize("NFC", " ".join(filter(None, words)))
 
 
 def own_case(name: str) -> str:
