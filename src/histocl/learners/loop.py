@@ -10,6 +10,7 @@ from torch import Tensor
 
 from histocl.data.examples import Example, Update, balancing_weights
 from histocl.errors import HistoclError
+from histocl.learners.radam import RAdam
 from histocl.progress import log, track
 from histocl.runtime import seeded
 from histocl.settings import TrainingSettings
@@ -81,15 +82,7 @@ def _optimiser(
     ]
     if settings.optimiser == "sgd":
         return torch.optim.SGD(groups, rate, settings.momentum, weight_decay=decay, foreach=True)
-    inner = torch.optim.RAdam(
-        groups,
-        rate,
-        (settings.momentum, 0.999),
-        weight_decay=decay,
-        decoupled_weight_decay=True,
-        foreach=True,
-    )
-    return Lookahead(inner, alpha=0.5, k=6)
+    return Lookahead(RAdam(groups, rate, settings.momentum, decay), alpha=0.5, k=6)
 
 
 def _batches(examples: Sequence[Example], settings: TrainingSettings) -> list[list[Example]]:
