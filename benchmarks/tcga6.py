@@ -16,7 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 import histocl
 from histocl.api.cohort import Cohort
-from histocl.api.planning import Leniency, plan_updates
+from histocl.api.planning import plan_updates
 from histocl.data.examples import Update
 from histocl.data.tables import read_table
 from histocl.learners.methods import build_learner
@@ -45,7 +45,7 @@ class Fold:
     def in_turn(self, scratch: Path, method: str) -> dict[str, Any]:
         """Learn the tasks one after another."""
         start = time.monotonic()
-        histocl.learn(scratch, self.table, tasks=ORDER, method=method, **self.options)
+        histocl.learn(scratch, self.table, tasks=ORDER, method=method, report=False, **self.options)
         seconds, sizes = time.monotonic() - start, histocl.info(scratch)["bytes"]
         scores = histocl.evaluate(scratch, self.table, **self.options)
         return {**scores, "seconds": seconds, "bytes": sizes}
@@ -54,7 +54,7 @@ class Fold:
         """Give the panel all tasks in one update, which `learn` never does."""
         runtime = Runtime.choose()
         cohort = Cohort(read_table(self.table, self.columns), self.features, None, None, runtime)
-        plans = plan_updates(cohort, ORDER, None, 0, Leniency(False, False, False))
+        plans, _ = plan_updates(cohort, ORDER, None, 0)
         classes, examples = plans[-1].classes, cohort.source.examples
         train = [e for plan in plans for e in examples(plan.train, plan.task, classes)]
         val = [e for plan in plans for e in examples(plan.val, plan.task, classes)]
@@ -85,7 +85,9 @@ class Fold:
         """The AUROC of strangeness for an organ that was left out, and the share of it flagged."""
         brief = {"specialist.rounds": 1}  # triage picks the task, so specialists hardly matter
         others = [task for task in ORDER if task != organ]
-        histocl.learn(scratch, self.table, tasks=others, settings=brief, **self.options)
+        histocl.learn(
+            scratch, self.table, tasks=others, settings=brief, report=False, **self.options
+        )
         test = [row for row in self.rows if row[self.columns.split] == "test"]
         found = histocl.predict(scratch, [self.features / f"{r['slide_id']}.pt" for r in test])
         strangeness = np.array([prediction.strangeness for prediction in found])

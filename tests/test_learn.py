@@ -21,11 +21,13 @@ def test_each_task_becomes_a_version_in_the_order_given(cohort, tmp_path):
     assert found == [("cervix", 16, 6), ("lung", 16, 6), ("kidney", 24, 9)]
 
 
-def test_test_rows_are_never_opened(cohort, tmp_path):
+def test_test_rows_play_no_part_in_learning(cohort, tmp_path):
+    histocl.learn(tmp_path / "whole", cohort.table, **SMALL)
     for row in cohort.rows:
         if row["split"] == "test":
             cohort.file(row["slide_id"]).write_text("not a bag")
     assert histocl.learn(tmp_path / "m", cohort.table, **SMALL) == [1, 2, 3]
+    assert snapshot(tmp_path / "m/tensors") == snapshot(tmp_path / "whole/tensors")
 
 
 @pytest.mark.parametrize(

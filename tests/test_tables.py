@@ -3,8 +3,10 @@ import pytest
 
 from histocl import Columns, HistoclError
 from histocl.data.classes import Classes
+from histocl.data.problems import settle
+from histocl.data.row_checks import task_problems
 from histocl.data.rows import Row
-from histocl.data.tables import check_task_rows, read_table
+from histocl.data.tables import read_table
 
 CLEAN = "slide_id,case_id,label,split\n007,p1,NA,train\nb.2,p2,clear cell,val\n"
 ROWS = [Row("007", "p1", "NA", None, "train"), Row("b.2", "p2", "clear cell", None, "val")]
@@ -83,9 +85,9 @@ def test_an_unclear_table_is_refused_with_the_cause(read, text, columns, cause):
 
 def test_repeated_ids_and_twin_labels_are_refused():
     with pytest.raises(HistoclError, match="more than one row for 007"):
-        check_task_rows([ROWS[0], ROWS[0]], "t")
+        settle(task_problems([ROWS[0], ROWS[0]], "t"))
     with pytest.raises(HistoclError, match="'NA' and 'na'"):
-        check_task_rows([ROWS[0], Row("c", "c", "na")], "t")
+        settle(task_problems([ROWS[0], Row("c", "c", "na")], "t"))
 
 
 def test_a_tcga_name_gives_its_patient(read):

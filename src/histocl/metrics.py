@@ -21,10 +21,18 @@ def auroc(truth: np.ndarray, probabilities: np.ndarray) -> float | None:
     return float(np.mean([roc_auc_score(truth == c, probabilities[:, c]) for c in present]))
 
 
+def reliability(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Mean confidence, accuracy and share of ``[B]`` answers, in each of 10 bins that has any."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    sizes, stated, right = (np.bincount(bins, w) for w in (None, confidence, correct))
+    filled = sizes > 0
+    return stated[filled] / sizes[filled], right[filled] / sizes[filled], sizes[filled] / len(bins)
+
+
 def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
     """Expected calibration error of ``[B]`` top-class probabilities, in 10 equal-width bins."""
-    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    return float(np.abs(np.bincount(bins, weights=confidence - correct)).sum() / len(confidence))
+    stated, right, shares = reliability(confidence, correct)
+    return float(shares @ np.abs(stated - right))
 
 
 def mean_of_defined(values: Iterable[float | None]) -> float | None:

@@ -7,20 +7,25 @@ from histocl.api.agreement import Agreement
 from histocl.api.encoding import DEFAULT_TILE_ENCODER, model_encoder, refuse_encoder
 from histocl.api.paths import PathLike
 from histocl.api.sources import EmbeddedTiles, FeatureFiles, Source, TilePixels
+from histocl.data.columns import Columns
+from histocl.data.problems import SKIP_MISSING, Problem, error
+from histocl.data.row_checks import task_problems, with_near_misses
 from histocl.data.rows import Row
-from histocl.data.tables import Table, check_task_rows
+from histocl.data.tables import Table, scan_table
 from histocl.errors import HistoclError, UsageError, counted, listing
-from histocl.progress import log
 from histocl.runtime import Runtime
 from histocl.settings import pixel_side
 from histocl.slides.encoders import Encoder
 from histocl.store.manifest import Manifest
 
+_NO_FOLDER = "Name the folder of feature files with --features; `histocl extract` makes them."
+
 
 class Cohort:
     """A table and the `Source` of its inputs, fit for the ``model`` that will see them.
 
-    ``side`` is that of the tiles of a new model that will learn from pixels.
+    ``side`` is that of the tiles of a new model that will learn from pixels. ``agreement`` is
+    another cohort's, whose inputs these must match.
     """
 
     def __init__(
@@ -31,9 +36,11 @@ class Cohort:
         model: Manifest | None,
         runtime: Runtime,
         side: int | None = None,
+        agreement: Agreement | None = None,
     ) -> None:
         self.table = found = table
-        self.agreement = Agreement(model)
+        self._rest = encoder, model, runtime, side
+        self.agreement = agreement or Agreement(model)
         self.inputs = "tiles" if found.of_tiles else "slides"
         if model and model.recipe.inputs != self.inputs:
             raise HistoclError(
@@ -64,26 +71,44 @@ class Cohort:
 
         self.source = EmbeddedTiles(found.folder, self.agreement, load)
 
-    def usable(
-        self, rows: Sequence[Row], task: str, splits: Sequence[str], skip_missing: bool
-    ) -> list[Row]:
-        """A task's rows of the given splits. Those without a label, split or file stop the work."""
-        check_task_rows(rows, self.table.name)
+    def beside(self, table: Table) -> "Cohort":
+        """Another table for the same model. Its features lie beside it, or among these."""
+        if table.of_tiles != self.table.of_tiles:
+            raise HistoclError(f"{table.name} does not list {self.inputs}, as the update does.")
+        places = [None] if table.of_tiles else [None, self.source.folder]
+        found = [Cohort(table, place, *self._rest, self.agreement) for place in places]
+        return max(found, key=lambda cohort: sum(map(cohort.source.has, table.rows)))
+
+    def complete(
+        self, rows: Sequence[Row], task: str, splits: Sequence[str]
+    ) -> tuple[list[Row], list[Problem]]:
+        """Those of a task's rows of the given splits that have a label, a split and a file."""
+        source, problems = self.source, task_problems(rows, task)
         wanted = [row for row in rows if row.split in (*splits, None, "")]
+        no_file = f"no file under {source.folder}"
         tests = {
             "no split": lambda row: row.split != "",
             "no label": lambda row: row.label != "",
-            f"no file under {self.source.folder}": self.source.has,
+            no_file: source.has,
         }
         for lack, passes in tests.items():
-            failed = {row.id: None for row in wanted if not passes(row)}
-            if not failed:
+            if not (failed := {row.id: None for row in wanted if not passes(row)}):
                 continue
-            what = f"{counted(len(failed), self.source.noun)} with {lack}: {listing(failed)}"
-            if not skip_missing:
-                raise HistoclError(
-                    f"{self.table.name}: {task} has {what}. Mend this, or pass --skip-missing."
-                )
-            log.warning("%s: leaving out %s.", task, what)
             wanted = [row for row in wanted if row.id not in failed]
-        return wanted
+            if lack == no_file and not source.folder.is_dir():
+                problems.append(error(f"{source.folder}: there is no such folder.", _NO_FOLDER, []))
+                continue
+            names = with_near_misses(failed, source.strays(self.table.rows) * (lack == no_file))
+            message = f"{task} has {counted(len(failed), source.noun)} with {lack}"
+            problems.append(
+                error(f"{message}: {listing(names)}.", "Mend this.", failed, SKIP_MISSING)
+            )
+        return wanted, problems
+
+
+def open_table(
+    table: PathLike, columns: Columns | None, splits: PathLike | None, slide_table: PathLike | None
+) -> Table:
+    """`scan_table`, from the API's arguments."""
+    splits, slide_table = (None if path is None else Path(path) for path in (splits, slide_table))
+    return scan_table(Path(table), columns or Columns(), splits, slide_table)

@@ -4,27 +4,37 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict
 
-from histocl.api.cohort import Cohort
-from histocl.api.paths import PathLike
+from histocl.api.cohort import Cohort, open_table
+from histocl.api.crossings import optimism
+from histocl.api.paths import PathLike, as_list
+from histocl.api.scorecards import Scorecard, scorecard
+from histocl.atomic import write_text
 from histocl.data.classes import Classes
 from histocl.data.columns import Columns
-from histocl.data.examples import Example
+from histocl.data.ownership import refuse_foreign
+from histocl.data.problems import SKIP_MISSING, Problem, settle, warning
 from histocl.data.rows import Row
-from histocl.data.tables import read_table
 from histocl.errors import HistoclError, counted, listing
-from histocl.learners.scoring import Scores, Verdicts, judge, mean_scores
+from histocl.learners.scoring import MODES, Scores, Verdicts, judge, mean_scores
 from histocl.progress import log
+from histocl.report.evaluation_page import evaluation_page
 from histocl.runtime import Runtime
 from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Manifest
+from histocl.store.ledger import Roll
 
 
-class TaskEvaluation(TypedDict):
-    """One task's number of test rows, and its scores with the task not told and told."""
+class Level(TypedDict):
+    """A number of rows or of patients, and their scores with the task not told and told."""
 
     count: int
-    class_il: Scores
-    task_il: Scores
+    class_il: Scorecard
+    task_il: Scorecard
+
+
+class TaskEvaluation(Level):
+    """One task's scores by row, and ``by_patient``."""
+
+    by_patient: Level
 
 
 class Evaluation(TypedDict):
@@ -45,44 +55,74 @@ def evaluate(
     features: PathLike | None = None,
     tasks: str | Sequence[str] | None = None,
     columns: Columns | None = None,
+    splits: PathLike | None = None,
+    slide_table: PathLike | None = None,
     encoder: str | None = None,
     skip_missing: bool = False,
+    version: int | None = None,
+    report: PathLike | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> Evaluation:
     """Score the test rows (all rows where there is no split) of the tasks that the model knows.
 
-    The arguments are those of `learn`. Figures are fractions; an undefined one is None.
+    ``version`` is by default the current one, and ``report`` is an HTML file to write. The other
+    arguments are those of `learn`. Figures are fractions; an undefined one is None.
     """
-    runtime = Runtime.choose(device, precision)
-    folder = ModelFolder(Path(model))
-    manifest = folder.require()
-    classes = manifest.classes()
-    cohort = Cohort(
-        read_table(Path(table), columns or Columns()), features, encoder, manifest, runtime
-    )
-    chosen = _test_rows(
-        cohort, [tasks] if isinstance(tasks, str) else tasks or [], classes, skip_missing
-    )
+    runtime, folder = Runtime.choose(device, precision), ModelFolder(Path(model))
+    manifest = folder.require(version)
+    classes, learner = manifest.classes(), folder.open(manifest, runtime)
+    refuse_foreign([] if report is None else [Path(report)])
+    found = open_table(table, columns, splits, slide_table)
+    cohort = Cohort(found, features, encoder, manifest, runtime)
+    chosen, problems = _test_rows(cohort, as_list(tasks), classes)
+    trained = Roll(manifest.ledger()["train"])
     for task, rows in chosen.items():
-        cohort.source.inspect(rows, task)
-    learner = folder.open(manifest, runtime)
-    untold, told = {}, {}
-    for task, rows in chosen.items():
-        examples = cohort.source.examples(rows, task, classes)
-        _warn_of_known_cases(examples, task, manifest)
-        untold[task], told[task] = judge(learner, examples, classes, f"{task}: scoring")
-    each: dict[str, TaskEvaluation] = {
-        task: {
-            "count": len(rows),
-            "class_il": untold[task].scores(),
-            "task_il": told[task].scores(),
-        }
+        problems += cohort.source.inspect(rows, task)
+        problems += optimism(trained, map(cohort.source.identity, rows), task)
+    if manifest.exported:
+        problems.append(warning("An export cannot tell whether it was trained on these patients."))
+    settle(problems, [SKIP_MISSING] if skip_missing else [])
+    if not chosen:
+        raise HistoclError(
+            f"{found.name}: no test row has a task and a label that the model knows. Its tasks"
+            f" are: {listing(classes.tasks, 20)}."
+        )
+    verdicts = {
+        task: judge(
+            learner, cohort.source.examples(rows, task, classes), classes, f"{task}: scoring"
+        )
         for task, rows in chosen.items()
     }
-    pooled = {"class_il": Verdicts.join(untold.values()), "task_il": Verdicts.join(told.values())}
+    evaluation = _figures(manifest.version, verdicts, classes)
+    if report is not None:
+        about = {
+            "model": folder.path.resolve().name,
+            "table": found.name,
+            "noun": cohort.source.noun,
+        }
+        notes = [problem.message for problem in problems]
+        write_text(Path(report), evaluation_page(evaluation, verdicts, classes, about, notes))
+    return evaluation
+
+
+def _figures(
+    version: int, verdicts: dict[str, tuple[Verdicts, Verdicts]], classes: Classes
+) -> Evaluation:
+    def level(task: str, untold: Verdicts, told: Verdicts) -> Level:
+        return {
+            "count": len(told.truth),
+            "class_il": scorecard(untold, classes, task),
+            "task_il": scorecard(told, classes, task),
+        }
+
+    each: dict[str, TaskEvaluation] = {
+        task: {**level(task, *both), "by_patient": level(task, *(v.by_patient() for v in both))}
+        for task, both in verdicts.items()
+    }
+    pooled = {m: Verdicts.join(v[n] for v in verdicts.values()) for n, m in enumerate(MODES)}
     return {
-        "version": manifest.version,
+        "version": version,
         "class_il": mean_scores([scores["class_il"] for scores in each.values()]),
         "task_il": mean_scores([scores["task_il"] for scores in each.values()]),
         "tasks": each,
@@ -92,8 +132,8 @@ def evaluate(
 
 
 def _test_rows(
-    cohort: Cohort, names: Sequence[str], classes: Classes, skip_missing: bool
-) -> dict[str, list[Row]]:
+    cohort: Cohort, names: Sequence[str], classes: Classes
+) -> tuple[dict[str, list[Row]], list[Problem]]:
     """The rows to score, by task, in the order in which the model learned the tasks."""
     table = cohort.table
     for name in names:
@@ -103,35 +143,17 @@ def _test_rows(
     groups = table.by_task(names, classes)
     if unknown := [task for task in groups if task not in classes.tasks]:
         log.info("Not scored, because the model has not learned them: %s.", listing(unknown, 20))
-    chosen = {}
+    chosen, problems = {}, list(table.problems)
     for task in (task for task in classes.tasks if task in groups):
-        rows = cohort.usable(groups[task], task, ("test",), skip_missing)
+        rows, found = cohort.complete(groups[task], task, ("test",))
+        problems += found
         if strange := [row.label for row in rows if classes.find(task, row.label) is None]:
-            log.warning(
-                "%s: leaving out %s whose label the model has not learned: %s.",
-                task,
-                counted(len(strange), "row"),
-                listing(sorted(set(strange))),
+            what = f"{counted(len(strange), 'row')} whose label the model has not learned"
+            problems.append(
+                warning(f"{task}: leaving out {what}: {listing(sorted(set(strange)))}.")
             )
         if rows := [row for row in rows if classes.find(task, row.label) is not None]:
             chosen[task] = rows
         else:
-            log.warning("%s: there are no test rows to score.", task)
-    if not chosen:
-        raise HistoclError(
-            f"{table.name}: no test row has a task and a label that the model knows. Its tasks"
-            f" are: {listing(classes.tasks, 20)}."
-        )
-    return chosen
-
-
-def _warn_of_known_cases(examples: Sequence[Example], task: str, model: Manifest) -> None:
-    learned = model.trained_on()
-    cases = set(learned.values())
-    if known := {e.case for e in examples if e.id in learned or e.case in cases}:
-        log.warning(
-            "%s: the model was trained on %s of the scored rows, so its scores are optimistic: %s.",
-            task,
-            counted(len(known), "patient"),
-            listing(sorted(known)),
-        )
+            problems.append(warning(f"{task}: there are no test rows to score."))
+    return chosen, problems

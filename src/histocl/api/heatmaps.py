@@ -10,7 +10,7 @@ from PIL import Image
 
 from histocl.api.answers import Prediction
 from histocl.api.selection import Input
-from histocl.atomic import replacing
+from histocl.atomic import write_text
 from histocl.data.ownership import refuse_foreign, write_png
 from histocl.data.places import Places
 from histocl.errors import HistoclError, UsageError, counted
@@ -62,8 +62,7 @@ class Heatmaps:
     def finish(self, task: str | None) -> None:
         """Write the page."""
         page = slides_page(self._cards, self._of_panel, self._version, task)
-        with replacing(self._page) as temporary:
-            temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+        write_text(self._page, page)
         drawn = sum(card.picture is not None for card in self._cards)
         log.info("Drew %s. Open %s.", counted(drawn, "heatmap"), self._page)
 

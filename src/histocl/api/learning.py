@@ -1,28 +1,30 @@
 """`learn`: create a model, or add to one."""
 
-import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from datetime import UTC, datetime
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from histocl.api.cohort import Cohort
-from histocl.api.paths import PathLike
-from histocl.api.planning import Leniency, Plan, earlier_plans, plan_updates
+from histocl.api.cohort import Cohort, open_table
+from histocl.api.comparison import Comparison
+from histocl.api.crossings import crossings
+from histocl.api.evidence import CheckTables, Evidence, check_tables
+from histocl.api.paths import PathLike, as_list
+from histocl.api.planning import earlier_plans, plan_updates
+from histocl.api.recipes import choose_method, choose_recipe
+from histocl.api.teaching import Course
+from histocl.data.classes import Classes
 from histocl.data.columns import Columns
-from histocl.data.tables import read_table
-from histocl.errors import HistoclError, counted
-from histocl.learners.base import Learner
-from histocl.learners.methods import DEFAULT_METHOD, JOINT, build_learner, is_file
-from histocl.learners.presets import change_settings, learns_pixels, resolve_settings
+from histocl.data.problems import ALLOW_LEAKS, SKIP_LEARNED, SKIP_MISSING, settle
+from histocl.errors import HistoclError, UsageError
+from histocl.learners.methods import JOINT, build_learner
+from histocl.learners.presets import learns_pixels
 from histocl.progress import log
 from histocl.runtime import Runtime
 from histocl.settings import pixel_side
 from histocl.slides.encoders import text_tower
 from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Manifest, Recipe, UpdateRecord
+from histocl.store.manifest import Recipe
 
 
 def learn(
@@ -36,10 +38,15 @@ def learn(
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     columns: Columns | None = None,
+    splits: PathLike | None = None,
+    slide_table: PathLike | None = None,
     encoder: str | None = None,
     skip_missing: bool = False,
     skip_learned: bool = False,
     allow_leaks: bool = False,
+    check_on: CheckTables | None = None,
+    max_drop: float | None = None,
+    report: bool = True,
     device: str = "auto",
     precision: str = "auto",
 ) -> list[int]:
@@ -49,110 +56,66 @@ def learn(
     may take a frozen ``encoder`` instead. ``tasks`` picks and orders the table's tasks, or names
     the task of a table that has no task column. ``method`` (a name, or the path of a strategy's
     file), ``preset``, ``seed`` and the dotted ``settings`` are fixed when the model is created.
-    All input is checked before any of it is learned.
+    ``splits`` is a split file, and ``slide_table`` gives the slides of a table of patients. All
+    input is checked before any of it is learned.
+
+    Each update's ``report`` scores the test rows of the table, and of the tables in ``check_on``:
+    paths, or (task, path) pairs. An update that costs an old task more than the fraction
+    ``max_drop`` of balanced accuracy is stored but not made current, and raises `HeldBack`.
     """
-    runtime = Runtime.choose(device, precision)
-    folder = ModelFolder(Path(model))
-    current = folder.current()
-    rows = read_table(Path(table), columns or Columns())
-    method = _method(current, method)
-    pixels = learns_pixels(method, rows.of_tiles, encoder)
-    choices = _choices(current, method, preset, seed, settings or {}, pixels)
-    cohort = Cohort(rows, features, encoder, current, runtime, pixel_side(choices["settings"]))
-    names = [tasks] if isinstance(tasks, str) else tasks or []
-    leniency = Leniency(skip_missing, skip_learned, allow_leaks)
-    plans = plan_updates(cohort, names, current, choices["seed"], leniency)
-    if not plans:
-        return []
-    earlier = earlier_plans(cohort, current) if method == JOINT and current else []
-    made = cohort.agreement.fingerprint
-    assert made is not None
-    if not current and "memory.text_tower" in choices["settings"].keys() - (settings or {}).keys():
-        choices["settings"]["memory.text_tower"] = text_tower(made)
-    recipe = Recipe.model_validate({**choices, "inputs": cohort.inputs, "features": made})
-    learner = build_learner(method, recipe.settings, made.width, recipe.seed, runtime)
-    if current:
-        folder.load(learner, current, resume=True)
-    learner.fetch()
-    versions = []
-    with folder.writing(current):
-        for plan in plans:
-            record = _teach(learner, plan, earlier, cohort, folder.next_number())
-            earlier += [plan] if method == JOINT else []
-            current = folder.add_version(current, recipe, record, learner)
-            log.info(
-                "%s: stored as version %d (%.0f s).", plan.task, record.version, record.seconds
-            )
-            versions.append(record.version)
-    return versions
+    _check_guard(check_on, max_drop, report)
+    runtime, folder = Runtime.choose(device, precision), ModelFolder(Path(model))
+    with ExitStack() as lock:
+        if exists := folder.current():  # a refused first update must not even leave a folder
+            if exists.exported:
+                raise HistoclError(
+                    f"{model} is an export, for prediction only. Teach the original."
+                )
+            lock.enter_context(folder.writing())
+        current, forgotten = folder.current(), folder.head().forgotten
+        rows = open_table(table, columns, splits, slide_table)
+        others = check_tables(check_on, columns or Columns())
+        method = choose_method(current, method)
+        pixels = learns_pixels(method, rows.of_tiles, encoder)
+        choices = choose_recipe(current, method, preset, seed, settings or {}, pixels)
+        cohort = Cohort(rows, features, encoder, current, runtime, pixel_side(choices["settings"]))
+
+        plans, problems = plan_updates(cohort, as_list(tasks), current, choices["seed"])
+        waived = {SKIP_MISSING: skip_missing, SKIP_LEARNED: skip_learned, ALLOW_LEAKS: allow_leaks}
+        problems += crossings(cohort, plans, current, forgotten)
+        settle(problems, [option for option, given in waived.items() if given])
+        if not plans:
+            log.info("There is nothing new to learn.")
+            return []
+        earlier = earlier_plans(cohort, current, forgotten) if method == JOINT and current else []
+
+        made = cohort.agreement.fingerprint
+        assert made is not None
+        if not current and "memory.text_tower" in choices["settings"].keys() - set(settings or {}):
+            choices["settings"]["memory.text_tower"] = text_tower(made)
+        recipe = Recipe.model_validate({**choices, "inputs": cohort.inputs, "features": made})
+        learner = build_learner(method, recipe.settings, made.width, recipe.seed, runtime)
+        if current:
+            learner.load_state(current.history(), folder.state(current), resume=True)
+        learner.fetch()
+
+        comparison = None
+        if report:
+            evidence = Evidence(current, cohort, plans)
+            for task, other in others:
+                evidence.add_table(cohort.beside(other), task)
+            known = [current.classes() if current else Classes(), *(p.classes for p in plans)]
+            comparison = Comparison(evidence, learner, known[0], max_drop)
+            comparison.require_old_task(known[-2])
+        if not exists:
+            lock.enter_context(folder.writing())
+            if folder.current():
+                raise HistoclError(f"{model}: another process has just created this model.")
+        return Course(folder, current, recipe, learner, cohort, comparison).teach(plans, earlier)
 
 
-def _method(model: Manifest | None, given: str | None) -> str:
-    """A method's name, or the path of a strategy's file."""
-    if given:
-        return given if is_file(given) else given.lower()
-    if model and is_file(model.recipe.method):
-        raise HistoclError(
-            f"The model learns with the strategy in {model.recipe.method}. histocl runs only a file"
-            " that you name: pass its path as --method."
-        )
-    return model.recipe.method if model else DEFAULT_METHOD
-
-
-def _choices(
-    model: Manifest | None,
-    method: str,
-    preset: str | None,
-    seed: int | None,
-    changes: Mapping[str, Any],
-    pixels: bool,
-) -> dict[str, Any]:
-    """Method, preset, seed and settings: the user's for a new model, else the model's own."""
-    name, preset = Path(method).name, preset and preset.lower()
-    if model is None:
-        preset = preset or "default"
-        settings = resolve_settings(method, preset, changes, pixels)
-        return {"method": name, "preset": preset, "seed": seed or 0, "settings": settings}
-    fixed = model.recipe.model_dump(include={"method", "preset", "seed", "settings"})
-    _refuse_changes({"method": name, "preset": preset, "seed": seed}, fixed)
-    changed = change_settings(method, fixed["settings"], changes)
-    _refuse_changes({name: changed[name] for name in changes}, fixed["settings"])
-    return fixed
-
-
-def _refuse_changes(wanted: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
-    for name, value in wanted.items():
-        is_wish = value is not None or "." in name  # for a setting, None is a value
-        if is_wish and value != fixed[name]:
-            raise HistoclError(
-                f"The model was created with {name} {fixed[name]}, which cannot change to {value}."
-                " Leave it out, or create another model."
-            )
-
-
-def _teach(
-    learner: Learner, plan: Plan, earlier: Sequence[Plan], cohort: Cohort, version: int
-) -> UpdateRecord:
-    start = time.monotonic()
-    noun = cohort.source.noun
-    log.info(
-        "%s: learning from %s, validating on %d.",
-        plan.task,
-        counted(len(plan.train), noun),
-        len(plan.val),
-    )
-    cohort.source.make_room()
-    update = plan.update(cohort)
-    learner.learn(replace(update, earlier=[each.update(cohort) for each in earlier]))
-    train, val = update.train, update.val
-    sizes = sorted(Counter(example.label for example in train).items())
-    return UpdateRecord(
-        version=version,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        task=plan.task,
-        labels={plan.classes.pairs[label][1]: size for label, size in sizes},
-        scale=cohort.agreement.scales.get(plan.task),
-        train={example.id: example.case for example in train},
-        val={example.id: example.case for example in val},
-        seconds=round(time.monotonic() - start, 2),
-    )
+def _check_guard(check_on: CheckTables | None, max_drop: float | None, report: bool) -> None:
+    if max_drop is not None and not 0 <= max_drop < 1:
+        raise UsageError(f"--max-drop is {max_drop:g}. Give a fraction below 1: 0.05 is 5 points.")
+    if not report and (check_on or max_drop is not None):
+        raise UsageError("--check-on and --max-drop need the report. Leave out --no-report.")

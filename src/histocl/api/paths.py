@@ -32,6 +32,11 @@ def gather(
     return list(found.values())
 
 
+def as_list(names: str | Sequence[str] | None) -> list[str]:
+    """One name, several or none."""
+    return [names] if isinstance(names, str) else list(names or [])
+
+
 def require_file(path: Path) -> None:
     """Refuse a path that names no file."""
     if not path.is_file():

@@ -23,6 +23,7 @@ def predict(
     slide_mpp: float | None = None,
     slide_list: PathLike | None = None,
     encoder: str | None = None,
+    version: int | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> list[Prediction]:
@@ -31,18 +32,19 @@ def predict(
     ``heatmaps`` is a folder for pictures, QuPath overlays and a page. A raw slide is tiled at its
     task's scale; ``mpp`` picks one where the tasks differ and none is told. ``slide_mpp`` and
     ``slide_list`` are as for `extract`. ``encoder`` is the folder of the model's encoder, if it has
-    moved. An input that fails has status ``error``; the others go on.
+    moved. ``version`` is by default the current one. An input that fails has status ``error``; the
+    others go on.
     """
     runtime = Runtime.choose(device, precision)
     folder = ModelFolder(Path(model))
-    manifest = folder.require()
+    manifest = folder.require(version)
     classes = manifest.classes()
     told = None if task is None else classes.require_task(task)
     name = None if told is None else classes.tasks[told]
+    learner = folder.open(manifest, runtime)
     reader = InputReader(manifest, name, runtime, encoder, mpp)
     chosen = reader.find(inputs, slide_list, slide_mpp)
     pictures = None if heatmaps is None else Heatmaps(Path(heatmaps), manifest, chosen)
-    learner = folder.open(manifest, runtime)
     predictions = []
     for found in track(chosen, "Predicting"):
         try:

@@ -1,7 +1,9 @@
 """Where a table's rows find their inputs: feature files, or tile images."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -12,16 +14,24 @@ from histocl.data.bags import group_by_slide, pick_file, read_bag
 from histocl.data.classes import Classes
 from histocl.data.examples import Example
 from histocl.data.names import FEATURE_SUFFIXES, files_under
+from histocl.data.problems import Problem, error
 from histocl.data.rows import Row
-from histocl.errors import HistoclError, counted
+from histocl.errors import HistoclError, listing
 from histocl.progress import track
 from histocl.slides.encoders import Encoder
 from histocl.slides.tiles import pixels_fingerprint, read_pixels, read_tile, tile_exists, tile_key
 
 _CACHE_BYTES = 2**30
-_FAULTS_SHOWN = 5
 
 Loader = Callable[[], Tensor]
+
+
+@contextmanager
+def _noting(problems: list[Problem], ids: Sequence[str]) -> Iterator[None]:
+    try:
+        yield
+    except HistoclError as fault:
+        problems.append(error(str(fault), "", ids))
 
 
 class Source(ABC):
@@ -49,18 +59,13 @@ class Source(ABC):
         """Called before an update, whose inputs deserve the cache more than the last one's."""
         self._cache.clear_if_full()
 
-    def inspect(self, rows: Sequence[Row], task: str) -> None:
-        """Read every row's file once, and refuse the lot if any is unfit."""
-        faults = []
-        for row in track(rows, f"{task}: checking"):
-            try:
-                self._inspect(row, task)
-            except HistoclError as error:
-                faults.append(str(error))
-        if len(faults) > 1:
-            faults = [f"{task}: {counted(len(faults), 'file')} cannot be used.", *faults]
-        if faults:
-            raise HistoclError("\n  ".join(faults[: 1 + _FAULTS_SHOWN]))
+    def strays(self, rows: Iterable[Row]) -> list[str]:
+        """The ids of the files that none of the rows names."""
+        return []
+
+    @abstractmethod
+    def inspect(self, rows: Sequence[Row], task: str) -> list[Problem]:
+        """Read every row's file once, and say which are unfit. A problem's ``ids`` are rows'."""
 
     def examples(self, rows: Sequence[Row], task: str, classes: Classes) -> list[Example]:
         """Rows whose classes are known, as examples. Sorted, so the table's order plays no part."""
@@ -73,9 +78,6 @@ class Source(ABC):
         return examples
 
     @abstractmethod
-    def _inspect(self, row: Row, task: str) -> None: ...
-
-    @abstractmethod
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]: ...
 
 
@@ -86,11 +88,6 @@ class FeatureFiles(Source):
 
     def __init__(self, folder: Path, agreement: Agreement) -> None:
         super().__init__(folder, agreement)
-        if not folder.is_dir():
-            raise HistoclError(
-                f"{folder}: there is no such folder. Name the folder of feature files with"
-                " --features; `histocl extract` makes them from slides."
-            )
         self._files = group_by_slide(files_under(folder, FEATURE_SUFFIXES))
 
     def has(self, row: Row) -> bool:
@@ -100,12 +97,25 @@ class FeatureFiles(Source):
         found = pick_file(self._files[row.id]).stat()
         return f"{row.id} {found.st_size} {found.st_mtime_ns}"
 
-    def _inspect(self, row: Row, task: str) -> None:
-        path = pick_file(self._files[row.id])
-        bag = read_bag(path)
-        self.agreement.admit_encoder(path.name, bag.fingerprint)
-        self.agreement.admit_scale(path.name, bag.scale, task)
-        self._cache.load(path, lambda _: bag.features)  # a small cohort is then read only once
+    def strays(self, rows: Iterable[Row]) -> list[str]:
+        return sorted(self._files.keys() - {row.id for row in rows})
+
+    def inspect(self, rows: Sequence[Row], task: str) -> list[Problem]:
+        problems: list[Problem] = []
+        alike = defaultdict(list)
+        for row in track(rows, f"{task}: checking"):
+            with _noting(problems, [row.id]):
+                path = pick_file(self._files[row.id])
+                bag = read_bag(path)
+                alike[bag.fingerprint, bag.scale].append((row.id, path.name))
+                self._cache.offer(path, bag.features)  # a small cohort is then read only once
+        # The commonest kind first, so that the odd files get the blame.
+        for (fingerprint, scale), files in sorted(alike.items(), key=lambda kind: -len(kind[1])):
+            ids, names = zip(*files, strict=True)
+            with _noting(problems, ids):
+                self.agreement.admit_encoder(listing(names, 3), fingerprint)
+                self.agreement.admit_scale(listing(names, 3), scale, task)
+        return problems
 
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
         paths = (pick_file(self._files[row.id]) for row in rows)
@@ -123,12 +133,17 @@ class _Cache:
         if path in self._inputs:
             return self._inputs[path]
         found = read(path)
+        self.offer(path, found)
+        return found
+
+    def offer(self, path: Path, found: Tensor) -> None:
+        if path in self._inputs:
+            return
         if self._used + found.nbytes <= _CACHE_BYTES:
             self._inputs[path] = found
             self._used += found.nbytes
         else:
             self._full = True
-        return found
 
     def clear_if_full(self) -> None:
         if self._full:
@@ -149,12 +164,19 @@ class TileFiles(Source):
 
     def identity(self, row: Row) -> tuple[str, str]:
         if row.id not in self._keys:
-            self._keys[row.id] = tile_key(self.folder / row.id)
+            try:
+                self._keys[row.id] = tile_key(self.folder / row.id)
+            except (OSError, HistoclError):  # `has` and `inspect` say what is wrong
+                return row.id, row.case
         key = self._keys[row.id]
         return key, key if row.case == row.id else row.case
 
-    def _inspect(self, row: Row, task: str) -> None:
-        read_tile(self.folder / row.id)
+    def inspect(self, rows: Sequence[Row], task: str) -> list[Problem]:
+        problems: list[Problem] = []
+        for row in track(rows, f"{task}: checking"):
+            with _noting(problems, [row.id]):
+                read_tile(self.folder / row.id)
+        return problems
 
 
 class TilePixels(TileFiles):
@@ -183,9 +205,11 @@ class EmbeddedTiles(TileFiles):
         self.agreement.admit_encoder(f"{encoder.fingerprint.encoder}", encoder.fingerprint)
         return encoder
 
-    def inspect(self, rows: Sequence[Row], task: str) -> None:
-        super().inspect(rows, task)
-        _ = self._encoder  # a fault in the encoder, too, should come before any training
+    def inspect(self, rows: Sequence[Row], task: str) -> list[Problem]:
+        problems = super().inspect(rows, task)
+        if not problems:
+            _ = self._encoder  # a fault in the encoder, too, should come before any training
+        return problems
 
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
         new, size = [row.id for row in rows if row.id not in self._bags], self._encoder.batch

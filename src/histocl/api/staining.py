@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from histocl.api.paths import PathLike
-from histocl.atomic import replacing
+from histocl.atomic import replacing, write_text
 from histocl.data.columns import Columns
 from histocl.data.rows import Row
 from histocl.data.splits import deal, shuffled
@@ -80,8 +80,7 @@ def _claim(folder: Path, recipe: dict[str, object]) -> None:
             raise HistoclError(f"{folder}: its tiles were made with other options. Name a new one.")
     elif folder.is_file() or any(folder.glob("*")):
         raise HistoclError(f"{folder}: this exists and holds other things. Name a new folder.")
-    with replacing(marker) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+    write_text(marker, text)
 
 
 def _line(row: Row, path: str, domain: Domain) -> dict[str, str]:

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from histocl.api.paths import PathLike
-from histocl.atomic import replacing
+from histocl.atomic import write_text
 from histocl.bench.config import Config, read_config
 from histocl.bench.jobs import Cell, Job, plan_jobs
 from histocl.bench.outcome import Outcome
@@ -77,8 +77,7 @@ class _Records:
             if isinstance(outcome, HistoclError):
                 log.warning("%d of %d failed (%s): %s", done, len(missing), name, outcome)
                 continue
-            with replacing(self._folder / f"{job.key}.json") as temporary:
-                temporary.write_text(outcome.model_dump_json(), encoding="utf-8")
+            write_text(self._folder / f"{job.key}.json", outcome.model_dump_json())
             log.info("%d of %d: %s (%.0f s)", done, len(missing), name, outcome.seconds)
 
     def _recall(self, key: str) -> bool:

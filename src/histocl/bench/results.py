@@ -9,7 +9,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from histocl import metrics
-from histocl.atomic import replacing
+from histocl.atomic import write_text
 from histocl.bench.config import Config, Scenario
 from histocl.bench.jobs import Cell, Job
 from histocl.bench.outcome import MODES, Mode, Outcome
@@ -53,8 +53,7 @@ def write_results(
     }
     text = json.dumps(results)
     for name, content in {"results.json": text, "report.html": benchmark_page(results)}.items():
-        with replacing(folder / name) as temporary:
-            temporary.write_text(content, encoding="utf-8")
+        write_text(folder / name, content)
     cells = [asdict(run.job.cell) for run in runs]
     tables = {
         "summary.csv": list(_summary_lines(results["scenarios"])),  # type: ignore[arg-type]

@@ -11,9 +11,11 @@ from histocl.api.staining import stain
 from histocl.bench.config import Config, Data
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.columns import Columns
+from histocl.data.problems import SKIP_MISSING, settle
+from histocl.data.row_checks import leaks
 from histocl.data.rows import Row
-from histocl.data.splits import draw_patients, refuse_leaks, set_aside, shuffled
-from histocl.data.tables import Table, read_table
+from histocl.data.splits import draw_patients, set_aside, shuffled
+from histocl.data.tables import Table, scan_table
 from histocl.errors import HistoclError, listing
 from histocl.progress import log
 from histocl.runtime import Runtime, derive_seed
@@ -45,7 +47,7 @@ class Study:
         for cohort in cohorts:
             for task, rows in cohort.table.by_task([], Classes()).items():
                 present = [row for row in rows if cohort.source.has(row)]
-                cohort.source.inspect(present, task)
+                settle(cohort.source.inspect(present, task))
                 stamps += [cohort.source.stamp(row) for row in present]
         source = cohorts[0].source
         self.files = Files(source.folder, cohorts[0].table.of_tiles, derive_seed(sorted(stamps)))
@@ -56,8 +58,9 @@ class Study:
         for number, data in enumerate(self._config.data):
             cohort = self._cohort(number, split, column)
             for task, rows in cohort.table.by_task([], Classes()).items():
-                refuse_leaks(rows, task)
-                rows = cohort.usable(rows, task, ("train", "val", "test"), data.skip_missing)
+                found_leaks = leaks(rows, task)
+                rows, problems = cohort.complete(rows, task, ("train", "val", "test"))
+                settle(found_leaks + problems, [SKIP_MISSING] if data.skip_missing else [])
                 rows = _fewer(_split(_relabel(rows, data), task, seed), data, seed)
                 domain = None if column else data.name or cohort.table.name
                 found += [self._place(row, task, domain, cohort.table) for row in rows]
@@ -70,7 +73,8 @@ class Study:
             options = data.stains.model_dump()
             folder = self._out / f"stained-{derive_seed(data.table, split, options):08x}"
             path, columns = stain(path, folder, columns=columns, **options), Columns()
-        table = read_table(path, columns, column)
+        table = scan_table(path, columns, domain=column)
+        settle(problem for problem in table.problems if problem.severity == "error")
         known = {spelling_key(row.label) for row in table.rows} | {"*"}
         if strange := [label for label in data.labels if spelling_key(label) not in known]:
             raise HistoclError(f"{table.name}: no row has the label {listing(strange)}.")
@@ -101,7 +105,8 @@ def _split(rows: list[Row], task: str, seed: int) -> list[Row]:
     if any(row.split == "val" for row in rows):
         return rows
     train = [row for row in rows if row.split != "test"]
-    val = set(set_aside(train, task, derive_seed(seed, "split"))[1])
+    val, problems = set_aside(train, task, derive_seed(seed, "split"))
+    settle(problems)
     return [replace(row, split="val" if row in val else row.split or "train") for row in rows]
 
 

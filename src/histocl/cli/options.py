@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from histocl.data.columns import Columns
 from histocl.errors import UsageError
 
 _COLUMNS = "Other column names"
@@ -32,6 +33,11 @@ Tasks = Annotated[
     list[str] | None,
     option("A task's rows, or its name if there is no task column. Repeatable.", "NAME", "--task"),
 ]
+Splits = Annotated[Path | None, option("Take the split from one of CLAM's split files.", "FILE")]
+SlideTable = Annotated[
+    Path | None, option("The patients' slides, where TABLE lists patients, as in STAMP.", "FILE")
+]
+Version = Annotated[int | None, option("This version, in place of the current one.", "N")]
 SkipMissing = Annotated[
     bool, option("Leave out rows that have no label, split or file.", None, "--skip-missing")
 ]
@@ -60,6 +66,19 @@ Workers = Annotated[
     int | None, option("Local processes: one, or one for each GPU.", "N", panel=_HARDWARE)
 ]
 Scheduler = Annotated[str | None, option("Run on this Dask cluster.", "ADDRESS", panel=_HARDWARE)]
+
+
+def columns(*names: str | None) -> Columns:
+    """From the column options, in the order in which they stand above."""
+    return Columns(
+        **dict(zip(("id", "path", "label", "case", "task", "split"), names, strict=True))
+    )
+
+
+def parse_check_table(text: str) -> Path | tuple[str, Path]:
+    """``lung=a.csv`` to ``("lung", Path("a.csv"))``. A file's own name may hold the sign too."""
+    task, equals, path = text.partition("=")
+    return (task, Path(path).expanduser()) if equals and not Path(text).exists() else Path(text)
 
 
 def parse_settings(pairs: list[str] | None) -> dict[str, str]:

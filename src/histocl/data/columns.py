@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+CASE_NAMES = ("case_id", "patient", "patient_id")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:

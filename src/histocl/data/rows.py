@@ -4,11 +4,14 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
+from histocl.data.names import slide_id
+
 SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+NO_VALUE = ("na", "n/a", "nan", "null")
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f\xad\u200b\u2060\ufeff]")  # left by exports and pasting
 _TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-|$)")
 
@@ -33,6 +36,16 @@ def tidy_name(cell: str) -> str:
     """A task or label with single spaces, no invisible marks, and accents in one Unicode form."""
     words = (_UNSEEN.sub("", word) for word in cell.split())
     return unicodedata.normalize("NFC", " ".join(filter(None, words)))
+
+
+def tidy_id(cell: str) -> str:
+    """An id or a path with forward slashes, and no invisible marks."""
+    return _UNSEEN.sub("", cell).strip().replace("\\", "/")
+
+
+def slide_name(cell: str) -> str:
+    """A slide's id, from a cell that may give its folder and extension too."""
+    return slide_id(tidy_id(cell).rpartition("/")[2])
 
 
 def own_case(name: str) -> str:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +40,10 @@ class Sheet:
             return None
         return [cells[places[0]] if places[0] < len(cells) else "" for _, cells in self.lines]
 
+    def first_column(self, names: Iterable[str]) -> list[str] | None:
+        """The cells of the first of these columns that there is."""
+        return next((cells for name in names if (cells := self.column(name)) is not None), None)
+
 
 def read_sheet(path: Path, anchors: Collection[str], least: int, remedy: str) -> Sheet:
     """Read a table of ``least`` columns or more, one of them named as one of the ``anchors``."""
@@ -59,6 +63,10 @@ def read_sheet(path: Path, anchors: Collection[str], least: int, remedy: str) ->
         raise HistoclError(
             f"{path.name}: no header row has a column {' or '.join(anchors)}"
             f"{' beside the labels' if least > 1 else ''}. {seen} {remedy}"
+        )
+    if len(found) > 1 and path.suffix.lower() == ".xlsx":
+        raise HistoclError(
+            f"{path.name}: {len(found)} worksheets hold such a table. Save the right one alone."
         )
     sheet = found[0]
     for number, cells in sheet.lines:

@@ -12,7 +12,7 @@ _NAMES = ("wsi", "path", "filename", "slide_id")
 def read_slide_list(path: Path) -> dict[str, float | None]:
     """Each slide's name or path, with forward slashes, and its scale."""
     sheet = read_sheet(path, _NAMES, least=1, remedy="Add the header.")
-    names = next(cells for name in _NAMES if (cells := sheet.column(name)) is not None)
+    names = sheet.first_column(_NAMES) or []
     scales = sheet.column("mpp") or sheet.column("slide_mpp") or [""] * len(names)
     listed: dict[str, float | None] = {}
     for (line, _), name, text in zip(sheet.lines, names, scales, strict=True):

@@ -4,28 +4,14 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from histocl.data.problems import Problem, warning
 from histocl.data.rows import Row
-from histocl.errors import HistoclError, counted, listing
-from histocl.progress import log
+from histocl.errors import listing
 
 _PATIENT_SHARE = 0.15
 _ROW_SHARE = 0.1
 _MOST_SET_ASIDE = 0.5
 _ROWS_WORTH_SPLITTING = 10
-
-
-def refuse_leaks(rows: Sequence[Row], task: str) -> None:
-    """Refuse a split that has a patient on two sides."""
-    sides = defaultdict(set)
-    for row in rows:
-        if row.split:
-            sides[row.case].add(row.split)
-    leaks = [f"{case} ({' and '.join(sorted(s))})" for case, s in sides.items() if len(s) > 1]
-    if leaks:
-        raise HistoclError(
-            f"{task}: the split has {counted(len(leaks), 'patient')} on two sides, which inflates"
-            f" scores: {listing(leaks)}. Split by patient, or pass --allow-leaks."
-        )
 
 
 def shuffled(rows: Iterable[Row], seed: int) -> list[Row]:
@@ -49,24 +35,20 @@ def deal(rows: Sequence[Row], parts: int, seed: int) -> list[list[Row]]:
     return [dealt[start::parts] for start in range(parts)]
 
 
-def set_aside(rows: Sequence[Row], task: str, seed: int) -> tuple[list[Row], list[Row]]:
-    """(train, val), with about 15% of each class in val."""
+def set_aside(rows: Sequence[Row], task: str, seed: int) -> tuple[set[Row], list[Problem]]:
+    """Rows for validation, about 15% of each class, and a warning if they had to cut patients."""
     sizes = Counter(row.label for row in rows)
     val = draw_patients(rows, _PATIENT_SHARE, seed)
     covered = {row.label for row in val}
     short = [c for c, size in sizes.items() if c not in covered and size >= _ROWS_WORTH_SPLITTING]
-    if short:
-        val = _take([[row] for row in shuffled(rows, seed)], sizes, _ROW_SHARE)
-        log.warning(
-            "%s: too few patients have %s to set some aside. Validating on a tenth of each class's"
-            " rows instead, so validation scores and confidence will be optimistic.",
-            task,
-            listing(short),
-        )
-    else:
-        count = counted(len({row.case for row in val}), "patient")
-        log.info("%s: no validation rows were given, so %s set aside.", task, count)
-    return [row for row in rows if row not in val], [row for row in rows if row in val]
+    if not short:
+        return val, []
+    message = (
+        f"{task}: too few patients have {listing(short)} to set some aside. Validating on a tenth"
+        " of each class's rows instead, so validation scores and confidence will be optimistic."
+    )
+    singly = _take([[row] for row in shuffled(rows, seed)], sizes, _ROW_SHARE)
+    return singly, [warning(message, short)]
 
 
 def _take(groups: list[list[Row]], sizes: Counter[str], share: float) -> set[Row]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from histocl.atomic import replacing
+from histocl.atomic import write_text
 
 _FORMULA = r"(?='*\s*[=+\-@])"
 
@@ -20,8 +20,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """`csv_text`, as a UTF-8 file."""
-    with replacing(path) as temporary:
-        temporary.write_text(csv_text(rows), encoding="utf-8", errors="backslashreplace")
+    write_text(path, csv_text(rows))
 
 
 def without_guard(cell: str) -> str:

@@ -83,7 +83,7 @@ def _follow(method: str, model: Path, table: Path, test_slide: Path) -> Retentio
     for task in TASKS:
         log.info("%s is learning the task '%s', from that task's slides alone.", method, task)
         with quietly():
-            learn(model, table, tasks=task, method=method)
+            learn(model, table, tasks=task, method=method, report=False)
             scores = evaluate(model, table)["tasks"]
         final = {name: found["class_il"]["balanced_accuracy"] for name, found in scores.items()}
         fresh[task] = final[task]

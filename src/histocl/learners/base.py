@@ -13,6 +13,11 @@ State = Mapping[str, Mapping[str, Tensor]]
 """Named parts, each a set of named tensors and each stored as one file."""
 
 
+def needed_to_predict(part: str) -> bool:
+    """Whether `Learner.load_state` reads this part even when it is not to resume."""
+    return part.partition("-")[0] not in ("strategy", "sums")
+
+
 @dataclass(frozen=True)
 class Answer:
     """What a learner says of one input.

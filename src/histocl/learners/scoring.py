@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import TypedDict
 
 import numpy as np
 
-from histocl import metrics
+from histocl import intervals, metrics
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, in_batches
 from histocl.learners.base import Answer, Learner
 from histocl.networks.base import NO_CLASS
 from histocl.progress import track
+
+MODES = ("class_il", "task_il")
 
 
 class Scores(TypedDict):
@@ -31,6 +34,7 @@ class Verdicts:
     choices: np.ndarray
     probabilities: np.ndarray
     strangeness: np.ndarray
+    cases: np.ndarray
 
     @classmethod
     def of(cls, examples: Sequence[Example], answers: Sequence[Answer]) -> "Verdicts":
@@ -40,12 +44,36 @@ class Verdicts:
             np.array([NO_CLASS if a.choice is None else a.choice for a in answers]),
             np.stack([answer.probabilities.numpy() for answer in answers]),
             np.array([answer.strangeness for answer in answers], dtype=float),
+            np.array([example.case for example in examples]),
         )
 
     @classmethod
     def join(cls, parts: Iterable["Verdicts"]) -> "Verdicts":
         """All the parts' answers in one."""
         return cls(*map(np.concatenate, zip(*map(astuple, parts), strict=True)))
+
+    def only(self, chosen: np.ndarray) -> "Verdicts":
+        """The answers that ``[B]`` booleans pick."""
+        return self if chosen.all() else Verdicts(*(column[chosen] for column in astuple(self)))
+
+    def by_patient(self) -> "Verdicts":
+        """One answer for each patient and true class, from the mean of their probabilities."""
+        keys = np.stack([np.unique(self.cases, return_inverse=True)[1], self.truth], 1)
+        _, first, groups, sizes = np.unique(
+            keys, axis=0, return_index=True, return_inverse=True, return_counts=True
+        )
+        sums = np.zeros((len(first), self.probabilities.shape[1]))
+        np.add.at(sums, groups.ravel(), self.probabilities)
+        choices = np.where(sizes == 1, self.choices[first], sums.argmax(1))
+        unknown = np.full(len(first), np.nan)
+        return Verdicts(
+            self.truth[first], choices, sums / sizes[:, None], unknown, self.cases[first]
+        )
+
+    @cached_property
+    def resampled(self) -> dict[str, np.ndarray]:
+        """Each of `scores`, ``[R]``, over resamples of the patients."""
+        return intervals.resample(self.truth, self.choices, self.probabilities, self.cases)
 
     def scores(self) -> Scores:
         """Accuracy, balanced accuracy and AUROC."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Update
-from histocl.learners.base import Answer, Learner, State
+from histocl.learners.base import Answer, Learner, State, needed_to_predict
 
 
 class SeparateLearner(Learner):
@@ -47,7 +47,10 @@ class SeparateLearner(Learner):
         self._grow(history[-1])
         for task, learner in enumerate(self._learners):
             steps = [step.within(task) for step in history if task < len(step.tasks)]
-            own = {n.rpartition("-")[0]: state[n] for n in state if n.endswith(f"-{task}")}
+            parts = (
+                n for n in state if n.endswith(f"-{task}") and (resume or needed_to_predict(n))
+            )
+            own = {name.rpartition("-")[0]: state[name] for name in parts}
             learner.load_state(list(dict.fromkeys(steps)), own, resume)
 
     def _grow(self, classes: Classes) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from histocl.data.ownership import MARK
 from histocl.report.heatmap import palette
 from histocl.report.templates import render
 
@@ -28,4 +27,4 @@ def slides_page(cards: Sequence[Card], of_panel: bool, version: int, task: str |
     """The page for a model of this ``version``, which was or was not told the ``task``."""
     gradient = ", ".join(f"#{bytes(colour).hex()}" for colour in palette(9))
     facts = {"of_panel": of_panel, "version": version, "task": task}
-    return render("slides.html", cards=cards, gradient=gradient, mark=MARK, **facts)
+    return render("slides.html", cards=cards, gradient=gradient, **facts)

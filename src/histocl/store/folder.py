@@ -1,59 +1,61 @@
-"""A model on disk: ``versions/<n>.json``, ``tensors/`` and a pointer to the current version."""
+"""A model on disk: ``versions/<n>.json``, ``tensors/``, ``reports/`` and ``current.json``."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version as installed
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from histocl.atomic import replacing
-from histocl.errors import HistoclError
-from histocl.learners.base import Learner
+from histocl.atomic import PARTIAL, write_text
+from histocl.errors import HistoclError, listing
+from histocl.learners.base import Learner, State
 from histocl.learners.methods import build_learner, is_file
 from histocl.runtime import Runtime
-from histocl.store.manifest import FORMAT, Manifest, Recipe, UpdateRecord
+from histocl.store.manifest import Head, Manifest
+from histocl.store.sealing import read_sealed, write_sealed
 from histocl.store.tensors import StoredState, tensor_path, write_part
-
-_LIBRARIES = ("histocl", "torch", "timm", "transformers", "numpy", "scikit-learn")
 
 
 class ModelFolder:
-    """Reads and adds versions. A version exists for readers once ``current.json`` points to it."""
+    """Reads and writes versions. Readers take no lock; every writer works inside `writing`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._pointer = path / "current.json"
         self._versions = path / "versions"
         self._tensors = path / "tensors"
+        self._reports = path / "reports"
+
+    def numbers(self) -> list[int]:
+        """The stored versions, current or not."""
+        stems = (path.stem for path in self._versions.glob("*.json"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def head(self) -> Head:
+        """What ``current.json`` says. It names no version until the first update is whole."""
+        return read_sealed(self._pointer, Head) if self._pointer.is_file() else Head()
 
     def current(self) -> Manifest | None:
         """The current version, or None where a new model may be created."""
-        if not self._pointer.is_file():
-            self._refuse_other_content()
-            return None
-        source = self._pointer
-        try:
-            source = self._versions / f"{json.loads(source.read_bytes())['version']:d}.json"
-            fields = json.loads(source.read_bytes())
-            if fields["format"] > FORMAT:
-                raise HistoclError(
-                    f"{self.path}: the model has format {fields['format']}, and this histocl reads"
-                    f" up to {FORMAT}. Upgrade histocl."
-                )
-            return Manifest.model_validate(fields)
-        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-            raise HistoclError(
-                f"{source}: the file is missing or damaged. Restore it from a backup."
-            ) from error
+        if (number := self.head().version) is not None:
+            return self._read(number)
+        self._refuse_other_content()
+        return None
 
-    def require(self) -> Manifest:
-        """The current version of a model that must exist."""
-        manifest = self.current() if self._pointer.is_file() else None
-        if manifest is None:
-            raise HistoclError(f"{self.path}: there is no model here. `histocl learn` creates one.")
-        return manifest
+    def require(self, version: int | None = None) -> Manifest:
+        """A version of a model that must exist; by default the current one."""
+        if self._pointer.is_file() or self.numbers():
+            if version is not None and version not in self.numbers():
+                raise HistoclError(
+                    f"{self.path} has no version {version}. It has: {listing(self.numbers(), 30)}."
+                )
+            if manifest := self.current() if version is None else self._read(version):
+                return manifest
+        raise HistoclError(f"{self.path}: there is no model here. `histocl learn` creates one.")
+
+    def state(self, manifest: Manifest) -> StoredState:
+        """A version's tensors."""
+        return StoredState(self._tensors, manifest.files)
 
     def open(self, manifest: Manifest, runtime: Runtime) -> Learner:
         """A version's learner, for prediction. It runs no file that the model names."""
@@ -64,61 +66,108 @@ class ModelFolder:
         learner = build_learner(
             method, settings, manifest.recipe.features.width, manifest.recipe.seed, runtime
         )
-        self.load(learner, manifest, resume=False)
+        learner.load_state(manifest.history(), self.state(manifest), resume=False)
         return learner
 
-    def load(self, learner: Learner, manifest: Manifest, resume: bool) -> None:
-        """Give an untrained learner a version's state; with ``resume``, all of it."""
-        learner.load_state(manifest.history(), StoredState(self._tensors, manifest.files), resume)
-
-    def sizes(self, manifest: Manifest) -> dict[str, int]:
-        """Bytes of each part of a version that is present."""
-        paths = {part: tensor_path(self._tensors, part, d) for part, d in manifest.files.items()}
-        return {part: path.stat().st_size for part, path in paths.items() if path.is_file()}
+    def report(self, version: int, suffix: str) -> Path:
+        """Where a version's report lies, if it has one."""
+        return self._reports / f"{version}{suffix}"
 
     @contextmanager
-    def writing(self, expected: Manifest | None) -> Iterator[None]:
-        """Be the only writer, starting from the ``expected`` current version."""
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. The lock ends with its process, however that ends."""
         self.path.mkdir(parents=True, exist_ok=True)
-        busy = f"{self.path}: another process is updating this model. Try again when it is done."
+        lock = FileLock(self.path / ".lock", timeout=0)
         try:
-            with FileLock(self.path / ".lock", timeout=0):
-                if self.current() != expected:
-                    raise HistoclError(busy)
-                yield
+            lock.acquire()
         except Timeout as error:
-            raise HistoclError(busy) from error
-
-    def add_version(
-        self, parent: Manifest | None, recipe: Recipe, update: UpdateRecord, learner: Learner
-    ) -> Manifest:
-        """Store the learner as the version that ``update`` names, and make it current."""
-        state = learner.state()
-        manifest = Manifest(
-            version=update.version,
-            parent=parent.version if parent else None,
-            recipe=recipe,
-            libraries={name: installed(name) for name in _LIBRARIES},
-            files={part: write_part(self._tensors, part, state[part]) for part in state},
-            kept=[example.id for example in learner.kept()],
-            updates=[*(parent.updates if parent else []), update],
-        )
-        with replacing(self._versions / f"{manifest.version}.json") as temporary:
-            temporary.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-        with replacing(self._pointer) as temporary:
-            temporary.write_text(json.dumps({"version": manifest.version}), encoding="utf-8")
-        return manifest
+            raise HistoclError(
+                f"{self.path}: another process is updating this model. Try again when it is done."
+            ) from error
+        try:
+            for folder in (self.path, self._versions, self._tensors, self._reports):
+                for leftover in folder.glob(f".*{PARTIAL}"):
+                    leftover.unlink()
+            yield
+        finally:
+            lock.release()
 
     def next_number(self) -> int:
         """A version number that was never used here."""
-        stems = (path.stem for path in self._versions.glob("*.json"))
-        return 1 + max((int(stem) for stem in stems if stem.isdecimal()), default=0)
+        return 1 + max([self.head().last, *self.numbers()])
+
+    def add(self, manifest: Manifest, state: State, reports: Mapping[str, str]) -> Manifest:
+        """Store a new version, and make it current unless it is held back."""
+        try:
+            manifest = self.write(manifest, state)
+            for suffix, text in reports.items():
+                write_text(self.report(manifest.version, suffix), text)
+            if not manifest.held_back:
+                self.point(version=manifest.version)
+        except OSError as error:
+            with suppress(OSError, HistoclError):  # gives the space back
+                self._versions.joinpath(f"{manifest.version}.json").unlink(missing_ok=True)
+                self.sweep()
+            raise HistoclError(
+                f"{self.path}: version {manifest.version} could not be stored"
+                f" ({error.strerror or error}). The versions before it are whole."
+            ) from error
+        return manifest
+
+    def write(self, manifest: Manifest, parts: State) -> Manifest:
+        """Store a manifest, with these parts in place of any of their names."""
+        files = {part: write_part(self._tensors, part, parts[part]) for part in parts}
+        manifest = manifest.model_copy(update={"files": manifest.files | files})
+        write_sealed(self._versions / f"{manifest.version}.json", manifest)
+        return manifest
+
+    def point(self, head: Head | None = None, **changes: object) -> None:
+        """Change ``current.json``, starting from ``head`` or else from what it says now."""
+        head = head or self.head()
+        last = max([head.last, *self.numbers()])
+        write_sealed(self._pointer, head.model_copy(update={"last": last, **changes}))
+
+    def remove(self, versions: Iterable[int]) -> None:
+        """Delete versions, and whatever only they needed."""
+        self.point()  # so that their numbers stay used
+        for number in versions:
+            self._versions.joinpath(f"{number}.json").unlink()
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Delete the tensor files and reports of no version. A damaged manifest stops it."""
+        numbers = self.numbers()
+        needed = {self.report(n, suffix) for n in numbers for suffix in (".json", ".html")}
+        for manifest in map(self._read, numbers):
+            needed |= {tensor_path(self._tensors, *file) for file in manifest.files.items()}
+        reports = (
+            path
+            for path in self._reports.glob("*")
+            if path.stem.isdecimal() and path.suffix in (".json", ".html")
+        )
+        for path in {*self._tensors.glob("*-*.safetensors"), *reports} - needed:
+            path.unlink()
+
+    def size(self) -> int:
+        """Bytes of the whole folder."""
+        total = 0
+        for path in self.path.rglob("*"):
+            with suppress(FileNotFoundError):  # a writer may be at work
+                total += path.stat().st_size if path.is_file() else 0
+        return total
+
+    def _read(self, version: int) -> Manifest:
+        return read_sealed(self._versions / f"{version}.json", Manifest)
 
     def _refuse_other_content(self) -> None:
-        ours = (self._versions, self._tensors)
+        ours = (self._versions, self._tensors, self._reports)
+        # A first update that was cut short leaves only versions without a parent.
+        if any(self._read(number).parent for number in self.numbers()):
+            raise HistoclError(
+                f"{self._pointer}: the file is missing. Name the current version with `histocl"
+                f" rollback`: {listing(self.numbers(), 30)}."
+            )
         if self.path.is_file() or any(
             path not in ours and not path.name.startswith(".") for path in self.path.glob("*")
         ):
             raise HistoclError(f"{self.path}: this exists and is not a model. Name a new folder.")
-        if self.next_number() > 2:  # a first update that was cut short leaves version 1 at most
-            raise HistoclError(f"{self._pointer}: the file is missing. Restore it from a backup.")

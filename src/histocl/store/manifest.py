@@ -7,11 +7,18 @@ from pydantic import StringConstraints
 from histocl.data.classes import Classes
 from histocl.data.fingerprint import Fingerprint, Scale
 from histocl.settings import Record
-
-FORMAT = 1
+from histocl.store.ledger import Identity
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 PartName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]+$")]
+
+
+class Head(Record):
+    """The current ``version``, the ``last`` number used, and the patients named to `forget`."""
+
+    version: int | None = None
+    last: int = 0
+    forgotten: list[str] = []
 
 
 class Recipe(Record):
@@ -26,15 +33,22 @@ class Recipe(Record):
 
 
 class UpdateRecord(Record):
-    """One update. ``labels`` counts training examples; ``train`` and ``val`` map ids to cases."""
+    """One update. ``train``, ``val`` and ``test`` map ids to cases; an export has only counts.
+
+    ``labels`` counts training examples, ``validated`` validation examples, and ``patients`` all
+    that the task has been trained on so far.
+    """
 
     version: int
     created: str
     task: str
     labels: dict[str, int]
     scale: Scale | None
+    patients: int
+    validated: int
     train: dict[str, str]
     val: dict[str, str]
+    test: dict[str, str]
     seconds: float
 
 
@@ -44,13 +58,14 @@ class Manifest(Record):
     ``kept`` lists the examples that the version stores for replay.
     """
 
-    format: int = FORMAT
     version: int
     parent: int | None
+    held_back: bool = False
+    exported: bool = False
     recipe: Recipe
     libraries: dict[str, str]
-    files: dict[PartName, Digest]
-    kept: list[str]
+    files: dict[PartName, Digest] = {}
+    kept: list[Identity]
     updates: list[UpdateRecord]
 
     def history(self) -> list[Classes]:
@@ -67,6 +82,11 @@ class Manifest(Record):
     def scales(self) -> dict[str, Scale]:
         """The scale of each task whose features recorded one."""
         return {update.task: update.scale for update in self.updates if update.scale}
+
+    def ledger(self) -> dict[str, list[Identity]]:
+        """Who was met in each role, on the way to this version."""
+        roles = ("train", "val", "test")
+        return {r: [pair for u in self.updates for pair in getattr(u, r).items()] for r in roles}
 
     def trained_on(self, task: str | None = None) -> dict[str, str]:
         """The ids that a task, or any task, has learned, with their cases."""

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from histocl.atomic import replacing
-from histocl.errors import HistoclError
+from histocl.store.sealing import DamagedFile
 
 
 def tensor_path(folder: Path, part: str, digest: str) -> Path:
@@ -33,10 +33,30 @@ class StoredState(Mapping[str, Mapping[str, Tensor]]):
     def __init__(self, folder: Path, digests: Mapping[str, str]) -> None:
         self._folder, self._digests = folder, digests
 
+    def damaged(self, whole: set[Path] | None = None) -> list[Path]:
+        """The files that fail their hashes. Those in ``whole`` are not read, and others join it."""
+        whole = set() if whole is None else whole
+        for part in self:
+            if self._path(part) not in whole and self._is_whole(part):
+                whole.add(self._path(part))
+        return [self._path(part) for part in self if self._path(part) not in whole]
+
+    def sizes(self) -> dict[str, int]:
+        """Bytes of each part that is present."""
+        return {
+            part: self._path(part).stat().st_size for part in self if self._path(part).is_file()
+        }
+
+    def _path(self, part: str) -> Path:
+        return tensor_path(self._folder, part, self._digests[part])
+
+    def _is_whole(self, part: str) -> bool:
+        return self._path(part).is_file() and _digest(self._path(part)) == self._digests[part]
+
     def __getitem__(self, part: str) -> Mapping[str, Tensor]:
-        path = tensor_path(self._folder, part, self._digests[part])
-        if not path.is_file() or _digest(path) != self._digests[part]:
-            raise HistoclError(f"{path}: the file is missing or damaged. Restore it from a backup.")
+        path = self._path(part)
+        if not self._is_whole(part):
+            raise DamagedFile(path)
         # Copied out of the file's mapping, whose alignment could change how sums are rounded.
         return {name: tensor.clone() for name, tensor in load_file(path).items()}
 

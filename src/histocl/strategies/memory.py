@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -77,20 +77,12 @@ class Memory:
         return rivals
 
     def state(self) -> dict[str, Tensor]:
-        """The examples as tensors; ``index`` is their ids and labels as JSON bytes."""
-        index = [[item.id, item.case, item.label, item.priority] for item in self.items]
-        state = {"index": torch.tensor(list(json.dumps(index).encode()), dtype=torch.uint8)}
-        for number, item in enumerate(self.items):
-            state |= {f"{number}.input": item.load(), f"{number}.logits": item.logits}
-        return state
+        """The examples as tensors."""
+        return _packed(self.items)
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         """Take back what `state` gave."""
-        index = json.loads(state["index"].numpy().tobytes())
-        self.items = [
-            Kept(name, case, label, state[f"{n}.input"].detach, state[f"{n}.logits"], priority)
-            for n, (name, case, label, priority) in enumerate(index)
-        ]
+        self.items = _unpacked(state)
 
 
 class Replay(Strategy):
@@ -114,6 +106,41 @@ class Replay(Strategy):
 
     def load_state(self, state: Mapping[str, Tensor]) -> None:
         self.memory.load_state(state)
+
+
+def holds_memory(state: Mapping[str, Tensor], examples: Sequence[tuple[str, str]]) -> bool:
+    """Whether a strategy's state has just these (id, case) examples, as `Memory` stores them."""
+    try:
+        return [(item.id, item.case) for item in _unpacked(state)] == list(examples)
+    except (KeyError, ValueError, TypeError):
+        return False
+
+
+def without_examples(
+    state: Mapping[str, Tensor], examples: Collection[tuple[str, str]]
+) -> dict[str, Tensor]:
+    """A strategy's state, with these (id, case) examples gone from its memory."""
+    items = _unpacked(state)
+    own = _packed(items).keys()
+    rest = {name: tensor for name, tensor in state.items() if name not in own}
+    return rest | _packed([item for item in items if (item.id, item.case) not in examples])
+
+
+def _packed(items: Sequence[Kept]) -> dict[str, Tensor]:
+    """``index`` is the examples' ids and labels, as JSON bytes."""
+    index = [[item.id, item.case, item.label, item.priority] for item in items]
+    state = {"index": torch.tensor(list(json.dumps(index).encode()), dtype=torch.uint8)}
+    for number, item in enumerate(items):
+        state |= {f"{number}.input": item.load(), f"{number}.logits": item.logits}
+    return state
+
+
+def _unpacked(state: Mapping[str, Tensor]) -> list[Kept]:
+    index = json.loads(state["index"].numpy().tobytes())
+    return [
+        Kept(name, case, label, state[f"{n}.input"].detach, state[f"{n}.logits"], priority)
+        for n, (name, case, label, priority) in enumerate(index)
+    ]
 
 
 def logit_drift(logits: Tensor, items: Sequence[Kept]) -> Tensor:

@@ -1,0 +1,24 @@
+"""Which patients a model has met, and in which role."""
+
+from collections.abc import Iterable
+
+from histocl.data.classes import spelling_key
+
+Identity = tuple[str, str]
+"""(the id of a slide or tile, its patient)."""
+
+
+class Roll:
+    """Slides and patients that played one role. Either of the two marks a later row as known."""
+
+    def __init__(self, members: Iterable[Identity]) -> None:
+        pairs = list(members)
+        self._ids = {key for key, _ in pairs}
+        self._cases = {spelling_key(case) for _, case in pairs}
+
+    def __contains__(self, identity: Identity) -> bool:
+        return identity[0] in self._ids or spelling_key(identity[1]) in self._cases
+
+    def patients_among(self, others: Iterable[Identity]) -> list[str]:
+        """The patients of those ``others`` that are known."""
+        return sorted({case for key, case in others if (key, case) in self})
