@@ -36,6 +36,7 @@ def test_test_rows_play_no_part_in_learning(cohort, tmp_path):
         (lambda path: path.unlink(), "no file under .*: cervix-1-03"),
         (lambda path: write_bag(path, GOOD[:0]), "cervix-1-03.h5: the bag is empty"),
         (lambda path: write_bag(path, GOOD * np.nan), "cervix-1-03.h5: .* not finite"),
+        (lambda path: write_bag(path, GOOD * -3e38), "cervix-1-03.h5: .* too large"),
         (lambda path: write_bag(path, GOOD[:, :5]), "cervix-1-03.h5: .*width 5.* width 16"),
         (lambda path: path.write_text("junk"), "cervix-1-03.h5: the file cannot be read"),
     ],

@@ -99,7 +99,9 @@ class Cohort:
                 problems.append(error(f"{source.folder}: there is no such folder.", _NO_FOLDER, []))
                 continue
             names = with_near_misses(failed, source.strays(self.table.rows) * (lack == no_file))
-            message = f"{task} has {counted(len(failed), source.noun)} with {lack}"
+            only_test = all(row.split == "test" for row in rows if row.id in failed)
+            noun = f"test {source.noun}" if only_test else source.noun
+            message = f"{task} has {counted(len(failed), noun)} with {lack}"
             problems.append(
                 error(f"{message}: {listing(names)}.", "Mend this.", failed, SKIP_MISSING)
             )

@@ -22,6 +22,7 @@ FORMAT = 1
 _HDF5 = (".h5", ".hdf5")
 _DATASETS = ("features", "feats")
 _MOST_NUMBERS = 8 * 10**9
+_LARGEST_VALUE = 1e12  # sums of squares must stay finite in float32
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,13 @@ def _as_features(values: object, name: str) -> Tensor:
     if values.ndim != 2:
         raise HistoclError(f"{name}: the features have shape {list(values.shape)}, not [N, D].")
     features = values.detach().float().contiguous()
-    if not all(bound.isfinite() for bound in features.aminmax()):
+    largest = torch.stack(features.aminmax()).abs().max()
+    if largest.isfinite() and largest > _LARGEST_VALUE:
+        raise HistoclError(
+            f"{name}: a feature is {largest:.2g}, too large to compute with. The file is probably"
+            " damaged; extract or copy it again."
+        )
+    if not largest.isfinite():
         bad = int((~features.isfinite()).any(1).sum())
         raise HistoclError(
             f"{name}: {bad} of {len(features)} tiles have features that are not finite (NaN or"

@@ -105,7 +105,7 @@ def diagnostics(
     calibration: Mapping[str, Sequence[np.ndarray]],
 ) -> Figure:
     """A panel of each class's (x, y) for each title, then one of (confidence, accuracy, share)."""
-    figure = Figure((3.7 * (len(rocs) + 1), 3.7), layout="constrained")
+    figure = Figure((3.7 * (len(rocs) + 1), 3.6), layout="constrained")
     *firsts, last = row = figure.subplots(1, len(rocs) + 1, squeeze=False)[0]
     for axes, (title, lines) in zip(firsts, rocs.items(), strict=True):
         drawn = [axes.plot(x, y)[0] for x, y in lines.values()]
@@ -114,13 +114,13 @@ def diagnostics(
         )
         axes.set(title=title, xlabel="1 - specificity", ylabel="sensitivity")
     for colour, (name, (stated, right, shares)) in zip("km", calibration.items(), strict=False):
-        last.plot(stated, right, colour, linewidth=1, label=name)
+        last.plot(stated, right, colour, linewidth=0.6, label=name)
         last.scatter(stated, right, 8 + 200 * shares, colour, alpha=0.5, linewidths=0)
-    last.legend(loc="upper left", fontsize=8)
+    last.legend(loc="lower right", fontsize=8)
     last.set(title="Calibration", xlabel="top probability", ylabel="share of right answers")
     for axes in row:
         axes.axline((0, 0), slope=1, color="0.7", linestyle=":", zorder=0)
-        axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), aspect="equal")
+        axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
     return figure
 
 

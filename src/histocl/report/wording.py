@@ -10,9 +10,11 @@ SCORE_TITLES = {"balanced_accuracy": "balanced accuracy", "accuracy": "accuracy"
 def figure(
     value: float | None, interval: Sequence[float] | None = None, score: str = "", sign: str = ""
 ) -> str:
-    """``81.2 (74.0 to 88.1)`` in percent; an AUROC stays a fraction."""
+    """``81.2 (74.0 to 88.1)`` in percent; an AUROC stays a fraction. A change has a ``sign``."""
     if value is None:
         return "undefined"
+    if sign and not any((value, *(interval or ()))):
+        return "none"
     factor, digits = (1, 3) if score == "auroc" else (100, 1)
     texts = [f"{factor * x:{sign}z.{digits}f}" for x in (value, *(interval or ()))]
     return "{} ({} to {})".format(*texts) if interval else texts[0]
