@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from synthetic import WIDTH, small, write_bag
+from synthetic import WIDTH, small, write_bag, write_tiles
 
 import histocl
 from histocl import HistoclError
@@ -64,6 +64,17 @@ def test_every_problem_is_listed_at_once_and_learn_finds_the_same(cohort, run, t
     assert [ids for ids, text in found.items() if text not in str(refused.value)] == [
         ("cervix-0-14",)
     ]
+
+
+def test_a_table_of_test_rows_alone_is_fit_to_check(model, cohort):
+    table = cohort.write([row for row in cohort.rows if row["split"] == "test"])
+    assert by_ids(histocl.check(table, model=model)) == {}
+
+
+def test_a_tile_copied_across_the_split_is_named(tmp_path):
+    tiles = write_tiles(tmp_path / "tiles")
+    (tiles / "test/tumor/9.png").write_bytes((tiles / "train/tumor/0.png").read_bytes())
+    assert [p.ids for p in histocl.check(tiles)] == [("test/tumor/9.png", "train/tumor/0.png")]
 
 
 def test_a_long_list_is_printed_whole(cohort, run):

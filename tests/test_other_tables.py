@@ -46,7 +46,7 @@ def scan(tmp_path):
         RAGGED.replace(",", ";"),
         "Fold 0\n\n" + RAGGED.replace("train,val", "Train,Validation"),
         "train,val,test\n007.svs,c,d\nb.2.svs\n",
-        "train,val,test\np1,p2,p3\n",
+        "train,val,test\nP1,p2,p3\n",
         FLAGS,
         FLAGS.replace("True", "TRUE").replace("False", "FALSE").replace(",", "\t"),
         "slide_id" + FLAGS.replace("True", "1").replace("False", "0"),
@@ -54,6 +54,28 @@ def scan(tmp_path):
 )
 def test_a_split_file_gives_the_clean_rows(scan, splits):
     assert scan(CLAM, splits) == (ROWS, [])
+
+
+def test_numbers_in_a_split_file_are_slides_or_patients_and_never_a_guess(scan):
+    table = "case_id,slide_id,label\n1,3,a\n2,1,a\n3,{},a\n"
+    with pytest.raises(HistoclError, match="both the slides and the patients"):
+        scan(table.format(2), "train,val,test\n1,2,3\n")
+    for splits in ("train,val,test\n1,2,3\n", "train,val,test\n3,1.0,9.0\n"):
+        assert [row.split for row in scan(table.format(9), splits)[0]] == ["train", "val", "test"]
+
+
+def test_two_tables_are_joined_on_the_column_that_they_share(scan):
+    given = {
+        "table": "case_id,PATIENT,label\n1,2,A\n2,1,B\n",
+        "slides": "PATIENT,FILENAME\n1,s\n2,t\n",
+    }
+    assert [(row.id, row.label) for row in scan(**given)[0]] == [("s", "B"), ("t", "A")]
+    with pytest.raises(HistoclError, match="--case-column"):
+        scan(**given, case="pateint")
+
+
+def test_an_unknown_patient_joins_no_slides(scan):
+    assert [row.case for row in scan("slide_id,case_id,label\na,NA,x\nb,NA,x\n")[0]] == ["a", "b"]
 
 
 def test_what_a_split_file_lacks_or_adds_is_named(scan):

@@ -41,6 +41,17 @@ def test_a_forgotten_patients_features_are_in_no_file(cohort, tmp_path, method):
     assert histocl.learn(model, cohort.table, tasks="kidney", report=False) == [4]
 
 
+def test_a_slide_that_came_again_without_its_patient_is_forgotten_too(cohort, tmp_path):
+    model = teach(cohort, tmp_path / "m", "er", tasks="lung")
+    rows = [row for row in cohort.of("lung") if row["split"] == "test"]
+    histocl.learn(model, cohort.write(rows, without=["task", "case_id", "split"]), tasks="other")
+    name = next(
+        e["id"] for e in histocl.info(model)["patient_data"]["examples"] if e["id"] == e["case_id"]
+    )
+    assert histocl.forget(model, f"p-{name}").trained == [2]
+    assert holders(model, tiles_of(cohort, name)[0]) == []
+
+
 def test_learning_goes_on_after_the_whole_memory_is_forgotten(cohort, tmp_path):
     model = teach(cohort, tmp_path / "m", "icarl", tasks="lung")
     for found in histocl.info(model)["patient_data"]["examples"]:

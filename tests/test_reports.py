@@ -2,13 +2,14 @@
 
 import shutil
 from html.parser import HTMLParser
+from itertools import product
 
 import pytest
 from sklearn.metrics import recall_score
-from synthetic import Cohort, small, snapshot
+from synthetic import TASKS, Cohort, small, snapshot, write_bag
 
 import histocl
-from histocl import HeldBack, HistoclError
+from histocl import Columns, HeldBack, HistoclError
 
 FORGETFUL = {"method": "finetune", "settings": small("finetune") | {"training.min_steps": 30}}
 
@@ -58,24 +59,66 @@ def test_an_old_task_without_rows_or_files_is_said_to_be_unchecked(model, cohort
     assert list(entries(model)) == [("kidney", "old"), ("cervix", "new task")]
 
 
-def test_other_tables_are_scored_without_the_patients_that_were_trained_on(
+def sources(model):
+    scores = histocl.info(model)["report"]["scores"]
+    return [(e["task"], e["table"], e["count"], e["rows"]) for e in scores if e["kind"] == "old"]
+
+
+def test_other_tables_are_scored_without_the_patients_that_were_learned(
     model, cohort, run, tmp_path
 ):
-    old = Cohort(tmp_path / "archive", {"lung": ["adenocarcinoma", "squamous cell carcinoma"]})
+    old = Cohort(tmp_path / "archive", {"lung": TASKS["lung"]})
     bare = old.write(old.rows, without=["task", "split"])
     for row in cohort.of("lung"):
         cohort.file(row["slide_id"]).unlink()
     assert run("learn", model, cohort.write(cohort.of("kidney")), "--check-on", bare).code == 0
-    found = entries(model)["lung", "old"]
-    assert (found["count"], found["test_rows"]) == (14, False)
-    cervix = cohort.write(cohort.of("cervix"))
+    assert sources(model) == [("lung", "other.csv", 8, "test")]
+    cervix, val = cohort.write(cohort.of("cervix")), old.write(old.rows[:11], "val.csv")
     done = run("learn", model, cervix, "--check-on", bare)
     assert (done.code, "its labels fit lung, cervix" in done.err) == (2, True)
-    assert (
-        run("learn", model, cervix, "--check-on", f"lung={bare}", "--check-on", old.table).code == 0
+    assert run("learn", model, cervix, "--check-on", f"lung={bare}", "--check-on", val).code == 0
+    assert sources(model) == [
+        ("lung", "other.csv", 8, "test"),
+        ("lung", "val.csv", 3, "validation"),
+    ]
+
+
+def test_a_new_sites_gain_does_not_hide_the_old_sites_loss(cohort, tmp_path):
+    histocl.learn(tmp_path / "m", cohort.table, tasks="lung", **FORGETFUL)
+    swapped, site = dict(zip(TASKS["lung"], TASKS["lung"][::-1], strict=True)), []
+    for row, copy in product(cohort.of("lung"), "ab"):
+        name = f"{copy}-{row['slide_id']}"
+        shutil.copy(cohort.file(row["slide_id"]), cohort.file(name))
+        site.append({**row, "slide_id": name, "case_id": name, "label": swapped[row["label"]]})
+    with pytest.raises(HistoclError, match="cannot check any old task"):
+        histocl.learn(tmp_path / "m", cohort.write(site, without=["split"]), max_drop=0.05)
+    with pytest.raises(HeldBack):
+        histocl.learn(tmp_path / "m", cohort.write(site), check_on=cohort.table, max_drop=0.05)
+
+
+def test_an_old_task_is_read_from_its_own_label_column(cohort, tmp_path):
+    rows = [
+        {**r, "kras": int("-1-" in r["slide_id"]), "tp53": n % 2}
+        for n, r in enumerate(cohort.of("lung"))
+    ]
+    table, model = cohort.write(rows, without=["task", "label"]), tmp_path / "m"
+    histocl.learn(
+        model, table, tasks="kras", columns=Columns(label="kras"), settings=small("panel")
     )
-    found = entries(model)["lung", "old"]
-    assert (found["count"], found["test_rows"], found["tables"]) == (8, True, ["slides.csv"])
+    histocl.learn(model, table, tasks="tp53", columns=Columns(label="tp53"), check_on=table)
+    assert entries(model)["kras", "old"]["task_il"]["accuracy"]["before"]["value"] == 1
+
+
+def test_rows_and_classes_that_drop_out_are_named(model, cohort, caplog):
+    for number in range(11, 15):
+        cohort.file(f"lung-0-{number}").unlink()
+    write_bag(cohort.file("lung-1-11"), [[1.0]])
+    histocl.learn(model, cohort.table, tasks="kidney")
+    assert "4 slides of lung with no file" in caplog.text
+    assert (
+        "1 slide of lung with an unfit file (lung-1-11.h5: the features have width 1" in caplog.text
+    )
+    assert histocl.info(model)["report"]["unchecked"] == ["lung/adenocarcinoma"]
 
 
 def test_a_new_class_is_scored_apart_from_the_old_ones(cohort, tmp_path):
@@ -122,7 +165,7 @@ def test_a_harmless_update_passes_the_strictest_guard(model, cohort):
 def test_a_guard_that_cannot_work_is_refused_before_training(model, cohort, options, cause):
     before = snapshot(model)
     with pytest.raises(HistoclError, match=cause):
-        histocl.learn(model, cohort.write(cohort.of("kidney")), **options)
+        histocl.learn(model, cohort.write(cohort.rows[30:]), **options)
     assert snapshot(model) == before
 
 

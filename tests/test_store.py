@@ -89,7 +89,7 @@ def test_a_doubtful_prune_deletes_nothing(grown, versions, keep, cause):
 
 def test_a_change_to_any_file_of_a_version_is_found(grown, run):
     assert (run("verify", grown).code, histocl.verify(grown)) == (0, {})
-    for path in [*grown.glob("tensors/*"), *grown.glob("versions/*"), grown / "current.json"]:
+    for path in [*grown.glob("tensors/*"), *grown.glob("*s/*.json"), grown / "current.json"]:
         whole = path.read_bytes()
         # In JSON, a change that leaves it valid.
         path.write_bytes(
@@ -97,7 +97,8 @@ def test_a_change_to_any_file_of_a_version_is_found(grown, run):
         )
         assert list(histocl.verify(grown)) == [path]
         path.unlink()
-        assert list(histocl.verify(grown)) == [path] or path.name in ("1.json", "2.json")
+        could_be_pruned = path.name in ("1.json", "2.json")
+        assert list(histocl.verify(grown)) == ([] if could_be_pruned else [path])
         path.write_bytes(whole)
 
 
@@ -117,12 +118,12 @@ def test_a_damaged_version_is_neither_used_nor_made_current_but_can_be_left(grow
 
 
 @pytest.mark.parametrize("spoil", [lambda path: path.unlink(), lambda path: path.write_text("")])
-def test_rollback_mends_a_lost_pointer(grown, cohort, spoil):
-    spoil(grown / "current.json")
+def test_rollback_mends_a_lost_pointer(model, cohort, spoil):
+    spoil(model / "current.json")
     with pytest.raises(HistoclError, match=r"current\.json: the file is missing"):
-        histocl.learn(grown, cohort.table, tasks="lung")
-    histocl.rollback(grown, 3)
-    assert len(histocl.info(grown)["tasks"]) == 3
+        histocl.learn(model, cohort.table, tasks="kidney")
+    histocl.rollback(model, 1)
+    assert list(histocl.info(model)["tasks"]) == ["lung"]
 
 
 @pytest.mark.parametrize("name", ["current.json", "versions/1.json"])

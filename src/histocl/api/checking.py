@@ -37,7 +37,7 @@ def check(
     # Tiles are only opened here, so a new model needs no encoder and any side will do.
     cohort = Cohort(found, features, None, current, Runtime.choose("cpu"), NetworkSettings().side)
     names, seed = as_list(tasks), current.recipe.seed if current else 0
-    plans, problems = plan_updates(cohort, names, current, seed)
+    plans, problems = plan_updates(cohort, names, current, seed, strict=False)
     for task, rows in found.by_task(names, current.classes() if current else Classes()).items():
         usable, more = cohort.complete(rows, task, ["test"])
         problems += more + cohort.source.inspect([r for r in usable if r.split == "test"], task)

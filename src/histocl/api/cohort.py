@@ -39,6 +39,7 @@ class Cohort:
         agreement: Agreement | None = None,
     ) -> None:
         self.table = found = table
+        self._features_given = features is not None
         self._rest = encoder, model, runtime, side
         self.agreement = agreement or Agreement(model)
         self.inputs = "tiles" if found.of_tiles else "slides"
@@ -77,6 +78,7 @@ class Cohort:
             raise HistoclError(f"{table.name} does not list {self.inputs}, as the update does.")
         places = [None] if table.of_tiles else [None, self.source.folder]
         found = [Cohort(table, place, *self._rest, self.agreement) for place in places]
+        found = found[::-1] if self._features_given else found  # the first wins a tie
         return max(found, key=lambda cohort: sum(map(cohort.source.has, table.rows)))
 
     def complete(

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from histocl.api.evidence import Evidence
+from histocl.api.evidence import Evidence, Exhibit
 from histocl.api.reports import Report
 from histocl.api.scorecards import class_name
 from histocl.data.classes import Classes
-from histocl.data.examples import Example
-from histocl.errors import HistoclError, listing
+from histocl.errors import HistoclError
 from histocl.intervals import interval
 from histocl.learners.base import Learner
 from histocl.learners.scoring import MODES, Verdicts, judge
@@ -35,80 +34,73 @@ class Comparison:
     def __init__(
         self, evidence: Evidence, learner: Learner, classes: Classes, max_drop: float | None
     ) -> None:
-        self._evidence, self._learner, self._max_drop = evidence, learner, max_drop
-        self._rows = {task: evidence.examples(task) for task in evidence.classes.tasks}
-        self._classes = classes
+        order = evidence.classes.tasks.index
+        self._exhibits = sorted(evidence.exhibits, key=lambda exhibit: order(exhibit.task))
+        self._learner, self._max_drop, self._classes = learner, max_drop, classes
         self._verdicts = self._judge(classes)
-
-    def require_old_task(self, last: Classes) -> None:
-        """Refuse a guard that could never act. ``last`` is known before the last update."""
-        if (
-            self._max_drop is not None
-            and last
-            and not any(self._known(t, last) for t in last.tasks)
-        ):
-            raise HistoclError(
-                f"--max-drop cannot check any old task: {listing(last.tasks, 20)}. Give their test"
-                " rows with --check-on, or leave out --max-drop."
-            )
 
     def after_update(self, classes: Classes) -> Report:
         """Compare the learner, which now knows ``classes``, with what it was at the last call."""
         old, before, after = self._classes, self._verdicts, self._judge(classes)
         self._classes, self._verdicts = classes, after
         entries = []
-        changed: list[dict[str, Any]] = []
-        for task, verdicts in after.items():
+        changed: dict[str, dict[str, Any]] = {}  # a slide may stand in two tables
+        for exhibit, verdicts in after.items():
             was_known = verdicts["task_il"].truth < len(old)
-            if task in before:
+            if exhibit in before:
                 again = {mode: found.only(was_known) for mode, found in verdicts.items()}
-                entries.append(self._entry(task, "old", before[task], again))
-                changed += _changes(task, self._known(task, old), before[task], again, classes)
+                entries.append(_entry(exhibit, "old", before[exhibit], again))
+                changed |= {str(c): c for c in _changes(exhibit, old, before[exhibit], again)}
             if not was_known.all():
-                kind = "new classes" if task in old.tasks else "new task"
+                kind = "new classes" if exhibit.task in old.tasks else "new task"
                 fresh = {mode: found.only(~was_known) for mode, found in verdicts.items()}
-                entries.append(self._entry(task, kind, None, fresh))
+                entries.append(_entry(exhibit, kind, None, fresh))
+        seen = {example.label for exhibit in before for example in exhibit.known(old)}
+        tasks = {exhibit.task for exhibit in before}
+        unchecked = (
+            class_name(number, old) if task in tasks else task
+            for number, (task, _) in enumerate(old.pairs)
+            if number not in seen
+        )
         return {
             "scores": entries,
-            "unchecked": [task for task in old.tasks if task not in before],
-            "changed": changed,
+            "unchecked": list(dict.fromkeys(unchecked)),
+            "changed": list(changed.values()),
             "max_drop": self._max_drop,
             "harmed": list(dict.fromkeys(e["task"] for e in entries if self._is_harmed(e))),
         }
 
     def scored(self, classes: Classes) -> set[tuple[str, str]]:
         """The (id, case) of each row that is scored once these classes are known."""
-        return {(e.id, e.case) for task in classes.tasks for _, e in self._known(task, classes)}
+        return {(e.id, e.case) for exhibit in self._exhibits for e in exhibit.known(classes)}
 
-    def _known(self, task: str, classes: Classes) -> list[tuple[str, Example]]:
-        return [row for row in self._rows[task] if row[1].label < len(classes)]
-
-    def _judge(self, classes: Classes) -> dict[str, dict[str, Verdicts]]:
+    def _judge(self, classes: Classes) -> dict[Exhibit, dict[str, Verdicts]]:
         found = {}
-        for task in classes.tasks:
-            if examples := [example for _, example in self._known(task, classes)]:
-                verdicts = judge(self._learner, examples, classes, f"{task}: scoring")
-                found[task] = dict(zip(MODES, verdicts, strict=True))
+        for exhibit in self._exhibits:
+            if examples := exhibit.known(classes):
+                verdicts = judge(self._learner, examples, classes, f"{exhibit.task}: scoring")
+                found[exhibit] = dict(zip(MODES, verdicts, strict=True))
         return found
-
-    def _entry(
-        self, task: str, kind: str, before: dict[str, Verdicts] | None, after: dict[str, Verdicts]
-    ) -> dict[str, Any]:
-        exhibits, cases = self._evidence.exhibits(task), after["task_il"].cases
-        return {
-            "task": task,
-            "kind": kind,
-            "tables": list(dict.fromkeys(exhibit.cohort.table.name for exhibit in exhibits)),
-            "test_rows": exhibits[0].of_test,
-            "count": len(cases),
-            "patients": len(set(cases)),
-            **{mode: _figures(before[mode] if before else None, after[mode]) for mode in MODES},
-        }
 
     def _is_harmed(self, entry: dict[str, Any]) -> bool:
         changes = (entry[mode]["balanced_accuracy"]["change"] for mode in MODES)
         limit = self._max_drop
         return limit is not None and any(c and -c["value"] > limit + _ROUNDING for c in changes)
+
+
+def _entry(
+    exhibit: Exhibit, kind: str, before: dict[str, Verdicts] | None, after: dict[str, Verdicts]
+) -> dict[str, Any]:
+    cases = after["task_il"].cases
+    return {
+        "task": exhibit.task,
+        "kind": kind,
+        "table": exhibit.cohort.table.name,
+        "rows": "validation" if exhibit.validation else "test",
+        "count": len(cases),
+        "patients": len(set(cases)),
+        **{mode: _figures(before[mode] if before else None, after[mode]) for mode in MODES},
+    }
 
 
 def _figures(before: Verdicts | None, after: Verdicts) -> dict[str, dict[str, Any]]:
@@ -129,19 +121,16 @@ def _figures(before: Verdicts | None, after: Verdicts) -> dict[str, dict[str, An
 
 
 def _changes(
-    task: str,
-    rows: Sequence[tuple[str, Example]],
-    before: dict[str, Verdicts],
-    after: dict[str, Verdicts],
-    classes: Classes,
+    exhibit: Exhibit, old: Classes, before: dict[str, Verdicts], after: dict[str, Verdicts]
 ) -> Iterator[dict[str, Any]]:
-    for place, (name, example) in enumerate(rows):
+    classes = exhibit.classes
+    for place, example in enumerate(exhibit.known(old)):
         for mode in MODES:
             was, now = (int(verdicts[mode].choices[place]) for verdicts in (before, after))
             if was != now:
                 yield {
-                    "task": task,
-                    "id": name,
+                    "task": exhibit.task,
+                    "id": exhibit.names[example.id],
                     "case_id": example.case,
                     "told": mode == "task_il",
                     "truth": class_name(example.label, classes),

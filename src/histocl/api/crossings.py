@@ -1,5 +1,6 @@
 """Patients who cross between training and test rows, from one task or update to another."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from histocl.api.cohort import Cohort
@@ -18,6 +19,7 @@ def crossings(
     trained, tested = (Roll(known.get(role, [])) for role in ("train", "test"))
     test_rows = [row for row in cohort.table.rows if row.split == "test"]
     problems = optimism(trained, map(identify, test_rows), cohort.table.name)
+    problems += _copies(cohort) if cohort.table.of_tiles else []
     for plan in plans:
         coming = [identify(row) for row in plan.train]
         own = {row.task for row in plan.train}
@@ -37,6 +39,17 @@ def crossings(
             )
             problems.append(warning(message, back))
     return problems
+
+
+def _copies(cohort: Cohort) -> list[Problem]:
+    """Tiles of the same content whose rows disagree."""
+    alike = defaultdict(list)
+    for row in cohort.table.rows:
+        alike[row.task, cohort.source.identity(row)[0]].append(row)
+    found = [rows for rows in alike.values() if len({(r.split, r.label) for r in rows}) > 1]
+    names = listing((" = ".join(row.id for row in rows) for rows in found), 3)
+    message = f"{cohort.table.name}: the same tile stands in two splits or classes: {names}."
+    return [warning(message, (row.id for rows in found for row in rows))] if found else []
 
 
 def optimism(trained: Roll, scored: Iterable[Identity], where: str) -> list[Problem]:

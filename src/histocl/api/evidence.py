@@ -1,133 +1,104 @@
 """The rows on which updates can be judged: whichever the user still has."""
 
-import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 from histocl.api.cohort import Cohort
-from histocl.api.crossings import optimism
-from histocl.api.paths import PathLike
 from histocl.api.planning import Plan
-from histocl.data.columns import Columns
+from histocl.data.classes import Classes
 from histocl.data.examples import Example
-from histocl.data.problems import settle
 from histocl.data.rows import Row
-from histocl.data.tables import Table, read_table
-from histocl.errors import HistoclError, UsageError, counted, listing
+from histocl.errors import HistoclError, counted, listing
 from histocl.progress import log
 from histocl.store.ledger import Roll
 from histocl.store.manifest import Manifest
 
-CheckTables = PathLike | Sequence[PathLike | tuple[str, PathLike]] | Mapping[str, PathLike]
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Exhibit:
-    """One table's rows of one task. Unless ``of_test``, they are only rows not trained on."""
+    """One table's rows of one task. Tables are scored apart, so that none hides another's loss.
 
+    ``validation`` marks rows that a task validates on, which are used for want of others.
+    """
+
+    task: str
     cohort: Cohort
     rows: list[Row]
-    of_test: bool
+    validation: bool
+    classes: Classes
+
+    def known(self, classes: Classes) -> list[Example]:
+        """The examples of the classes known so far."""
+        return [example for example in self._examples if example.label < len(classes)]
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """What the table calls each example."""
+        return {self.cohort.source.identity(row)[0]: row.id for row in self.rows}
+
+    @cached_property
+    def _examples(self) -> list[Example]:
+        return self.cohort.source.examples(self.rows, self.task, self.classes)
 
 
 class Evidence:
     """For each task that the model will know, rows of patients that it will not have trained on."""
 
     def __init__(self, model: Manifest | None, cohort: Cohort, plans: Sequence[Plan]) -> None:
-        self.classes = plans[-1].classes
-        coming = [cohort.source.identity(row) for plan in plans for row in plan.train]
-        self._trained = Roll([*(model.ledger()["train"] if model else []), *coming])
-        self._exhibits: dict[str, list[Exhibit]] = {task: [] for task in self.classes.tasks}
-        self._add(cohort, None if cohort.table.rows[0].task else plans[0].task, asked=False)
+        self.classes, self._own = plans[-1].classes, cohort
+        identify, met = cohort.source.identity, model.ledger() if model else {}
+        self._trained = Roll(
+            [*met.get("train", []), *(identify(r) for p in plans for r in p.train)]
+        )
+        self._validated = Roll([*met.get("val", []), *(identify(r) for p in plans for r in p.val)])
+        self.exhibits: list[Exhibit] = []
+        only = [] if cohort.table.rows[0].task else [plans[0].task]
+        for task, rows in cohort.table.by_task(only, self.classes).items():
+            if task in self.classes.tasks:
+                self._add(cohort, task, rows, asked=False)
 
-    def add_table(self, cohort: Cohort, task: str | None) -> None:
-        """Add a table that the user named. ``task`` is that of a table without a task column."""
-        if task is not None:
-            task = self.classes.tasks[self.classes.require_task(task)]
-        elif cohort.table.rows[0].task is None:
-            task = self._task_by_labels(cohort.table)
-        if not self._add(cohort, task, asked=True):
+    def add(self, cohort: Cohort, task: str) -> None:
+        """Add a table of one task's rows that the user named."""
+        if not self._add(cohort, task, cohort.table.rows, asked=True):
             raise HistoclError(
-                f"--check-on {cohort.table.name}: no row has a task and a label that the model"
-                f" knows, a file under {cohort.source.folder}, and a patient not trained on."
+                f"--check-on {cohort.table.name}: no row of {task} has a label that the model"
+                f" knows, a usable file under {cohort.source.folder}, and a patient not trained on."
             )
 
-    def exhibits(self, task: str) -> list[Exhibit]:
-        """A task's tables. Test rows, where there are any, outrank all others."""
-        return [e for e in self._exhibits[task] if e.of_test] or self._exhibits[task]
+    def can_guard(self, before: Classes, retaught: Collection[str]) -> bool:
+        """Whether a loss in the classes known ``before`` would show.
 
-    def examples(self, task: str) -> list[tuple[str, Example]]:
-        """A task's rows, each once, with the names that their tables give them."""
-        found: dict[str, tuple[str, Example]] = {}
-        for exhibit in self.exhibits(task):
-            source = exhibit.cohort.source
-            names = {source.identity(row)[0]: row.id for row in exhibit.rows}
-            for example in source.examples(exhibit.rows, task, self.classes):
-                found.setdefault(example.id, (names[example.id], example))
-        return list(found.values())
+        An update's own validation rows say nothing of the earlier cases of a ``retaught`` task.
+        """
+        return any(
+            e.known(before) and not (e.validation and e.cohort is self._own and e.task in retaught)
+            for e in self.exhibits
+        )
 
-    def _add(self, cohort: Cohort, only: str | None, asked: bool) -> bool:
-        added, source = False, cohort.source
-        for task, rows in cohort.table.by_task([only] if only else [], self.classes).items():
-            of_test = any(row.split == "test" for row in rows)
-            wanted = ("test",) if of_test else ("val", None)
-            known = [r for r in rows if self.classes.find(task, r.label) is not None]
-            fit = [row for row in known if row.split in wanted]
-            present = [row for row in fit if source.has(row)]
-            unseen = [row for row in present if source.identity(row) not in self._trained]
-            if asked and of_test:
-                settle(optimism(self._trained, map(source.identity, present), cohort.table.name))
-            if not unseen:
-                continue
-            unfit = {name for problem in source.inspect(unseen, task) for name in problem.ids}
-            if lost := [*unfit, *(row.id for row in fit if asked and not source.has(row))]:
-                what = counted(len(lost), source.noun)
+    def _add(self, cohort: Cohort, task: str, rows: Sequence[Row], asked: bool) -> bool:
+        source, of_test = cohort.source, any(row.split == "test" for row in rows)
+        rows = [r for r in rows if r.label and r.split in (("test",) if of_test else ("val", None))]
+        if not asked and not any(map(source.has, rows)):
+            return False
+
+        def keep(passes: Callable[[Row], bool], why: str | None) -> None:
+            nonlocal rows
+            if (lost := [row.id for row in rows if not passes(row)]) and why:
+                what = f"{counted(len(lost), source.noun)} of {task} {why}"
                 log.warning(
-                    "%s: the report leaves out %s with no usable file: %s.",
-                    task,
-                    what,
-                    listing(sorted(lost)),
+                    "%s: the report leaves out %s: %s.", cohort.table.name, what, listing(lost)
                 )
-            if usable := [row for row in unseen if row.id not in unfit]:
-                self._exhibits[task].append(Exhibit(cohort, usable, of_test))
-                added = True
-        return added
+            rows = [row for row in rows if passes(row)]
 
-    def _task_by_labels(self, table: Table) -> str:
-        labels = {row.label for row in table.rows}
-        fitting = [
-            task
-            for task in self.classes.tasks
-            if any(self.classes.find(task, label) is not None for label in labels)
-        ]
-        if len(fitting) != 1:
-            raise UsageError(
-                f"{table.name} has no task column, and its labels fit"
-                f" {listing(fitting) or 'no task'}. Name its task: --check-on TASK={table.name}."
-            )
-        return fitting[0]
-
-
-def check_tables(given: CheckTables | None, columns: Columns) -> list[tuple[str | None, Table]]:
-    """Each table, with any task named for it. Its columns are the update's, or the usual ones."""
-    entries: Sequence[PathLike | tuple[str, PathLike]]
-    if isinstance(given, Mapping):
-        entries = list(given.items())
-    else:
-        entries = [given] if isinstance(given, str | os.PathLike) else given or []
-    found = []
-    for entry in entries:
-        task, path = entry if isinstance(entry, tuple) else (None, entry)
-        found.append((task, _read(Path(path), columns)))
-    return found
-
-
-def _read(path: Path, columns: Columns) -> Table:
-    try:
-        return read_table(path, columns)
-    except HistoclError:
-        with suppress(HistoclError):
-            return read_table(path, Columns())
-        raise
+        trained = "whose patients are trained on" if of_test else None
+        keep(lambda row: source.identity(row) not in self._trained, trained)
+        keep(lambda row: self.classes.find(task, row.label) is not None, "with an unknown label")
+        keep(source.has, "with no file")
+        if problems := source.inspect(rows, task):
+            unfit = {name for problem in problems for name in problem.ids}
+            keep(lambda row: row.id not in unfit, f"with an unfit file ({problems[0].message})")
+        fresh = rows if of_test else [r for r in rows if source.identity(r) not in self._validated]
+        if rows:
+            self.exhibits.append(Exhibit(task, cohort, fresh or rows, not fresh, self.classes))
+        return bool(rows)

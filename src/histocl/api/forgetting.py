@@ -10,7 +10,9 @@ from histocl.atomic import write_text
 from histocl.data.classes import spelling_key
 from histocl.data.rows import slide_name, tidy_name
 from histocl.errors import HistoclError, listing
+from histocl.progress import log
 from histocl.store.folder import ModelFolder
+from histocl.store.ledger import Roll
 from histocl.store.manifest import Manifest
 from histocl.store.sealing import DamagedFile
 from histocl.strategies.memory import holds_memory, without_examples
@@ -44,15 +46,18 @@ def forget(model: PathLike, case: str) -> Forgetting:
         try:
             versions = [folder.require(number) for number in folder.numbers()]
             case = _spelled(case, versions, folder)
-            removed = {v.version: ids for v in versions if (ids := _drop(case, v, folder))}
+            met = (pair for v in versions for role in v.ledger().values() for pair in role)
+            # By slide too, since another table may have named no patient for it.
+            theirs = Roll([("", case), *(pair for pair in met if _same(case, pair[1]))])
+            removed = {v.version: ids for v in versions if (ids := _drop(theirs, v, folder))}
         except DamagedFile as error:
             raise HistoclError(f"{error} Or prune that version, and forget again.") from error
         folder.point(forgotten=sorted({*folder.head().forgotten, case}))
         folder.sweep()
         for version in versions:
-            _drop_from_report(case, version.version, folder)
+            _drop_from_report(theirs, version.version, folder)
     trained, validated = (
-        [v.version for v in versions if any(_same(case, met) for _, met in v.ledger()[role])]
+        [v.version for v in versions if theirs.patients_among(v.ledger()[role])]
         for role in ("train", "val")
     )
     return Forgetting(
@@ -82,14 +87,14 @@ def _spelled(case: str, versions: Sequence[Manifest], folder: ModelFolder) -> st
     )
 
 
-def _drop(case: str, version: Manifest, folder: ModelFolder) -> list[str]:
+def _drop(patient: Roll, version: Manifest, folder: ModelFolder) -> list[str]:
     """Rewrite a version's memory. The old file stays until the sweep."""
-    if not (theirs := [pair for pair in version.kept if _same(case, pair[1])]):
+    if not (theirs := [pair for pair in version.kept if pair in patient]):
         return []
     state = folder.state(version)["strategy"]
     if not holds_memory(state, version.kept):
         raise HistoclError(
-            f"Version {version.version} stores examples of {case} in a layout of"
+            f"Version {version.version} stores the patient's examples in a layout of"
             f" {version.recipe.method}'s own, which histocl cannot edit. `histocl export` writes"
             " a model without them."
         )
@@ -100,11 +105,13 @@ def _drop(case: str, version: Manifest, folder: ModelFolder) -> list[str]:
     return [key for key, _ in theirs]
 
 
-def _drop_from_report(case: str, version: int, folder: ModelFolder) -> None:
+def _drop_from_report(patient: Roll, version: int, folder: ModelFolder) -> None:
     if (report := read_report(folder, version)) is None:
         for suffix in (".json", ".html"):  # what cannot be read cannot be cleared of a name
-            folder.report(version, suffix).unlink(missing_ok=True)
-    elif theirs := [change for change in report["changed"] if _same(case, change["case_id"])]:
+            if (path := folder.report(version, suffix)).exists():
+                log.warning("Deleting %s, which may name the patient.", path)
+                path.unlink()
+    elif theirs := [c for c in report["changed"] if (c["id"], c["case_id"]) in patient]:
         report["changed"] = [change for change in report["changed"] if change not in theirs]
         for suffix, text in report_files(report).items():
             write_text(folder.report(version, suffix), text)

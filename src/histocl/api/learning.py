@@ -5,18 +5,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from histocl.api.check_tables import CheckTables, named_tables, tables_by_task
 from histocl.api.cohort import Cohort, open_table
 from histocl.api.comparison import Comparison
 from histocl.api.crossings import crossings
-from histocl.api.evidence import CheckTables, Evidence, check_tables
+from histocl.api.evidence import Evidence
 from histocl.api.paths import PathLike, as_list
-from histocl.api.planning import earlier_plans, plan_updates
+from histocl.api.planning import Plan, earlier_plans, plan_updates
 from histocl.api.recipes import choose_method, choose_recipe
 from histocl.api.teaching import Course
 from histocl.data.classes import Classes
 from histocl.data.columns import Columns
 from histocl.data.problems import ALLOW_LEAKS, SKIP_LEARNED, SKIP_MISSING, settle
-from histocl.errors import HistoclError, UsageError
+from histocl.errors import HistoclError, UsageError, listing
 from histocl.learners.methods import JOINT, build_learner
 from histocl.learners.presets import learns_pixels
 from histocl.progress import log
@@ -24,7 +25,7 @@ from histocl.runtime import Runtime
 from histocl.settings import pixel_side
 from histocl.slides.encoders import text_tower
 from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Recipe
+from histocl.store.manifest import Manifest, Recipe
 
 
 def learn(
@@ -74,7 +75,7 @@ def learn(
             lock.enter_context(folder.writing())
         current, forgotten = folder.current(), folder.head().forgotten
         rows = open_table(table, columns, splits, slide_table)
-        others = check_tables(check_on, columns or Columns())
+        others = named_tables(check_on)
         method = choose_method(current, method)
         pixels = learns_pixels(method, rows.of_tiles, encoder)
         choices = choose_recipe(current, method, preset, seed, settings or {}, pixels)
@@ -101,17 +102,46 @@ def learn(
 
         comparison = None
         if report:
-            evidence = Evidence(current, cohort, plans)
-            for task, other in others:
-                evidence.add_table(cohort.beside(other), task)
-            known = [current.classes() if current else Classes(), *(p.classes for p in plans)]
-            comparison = Comparison(evidence, learner, known[0], max_drop)
-            comparison.require_old_task(known[-2])
+            evidence = _evidence(current, cohort, plans, others, slide_table)
+            if max_drop is not None:
+                _require_guard(evidence, current, plans)
+            comparison = Comparison(
+                evidence, learner, current.classes() if current else Classes(), max_drop
+            )
         if not exists:
             lock.enter_context(folder.writing())
             if folder.current():
                 raise HistoclError(f"{model}: another process has just created this model.")
         return Course(folder, current, recipe, learner, cohort, comparison).teach(plans, earlier)
+
+
+def _evidence(
+    model: Manifest | None,
+    cohort: Cohort,
+    plans: Sequence[Plan],
+    others: Sequence[tuple[str | None, Path]],
+    slide_table: PathLike | None,
+) -> Evidence:
+    evidence, slides = Evidence(model, cohort, plans), Path(slide_table) if slide_table else None
+    layouts = [(update.task, update.columns) for update in (model.updates if model else [])]
+    layouts += [(plan.task, cohort.table.columns) for plan in plans]
+    for named, path in others:
+        for task, table in tables_by_task(path, named, layouts, evidence.classes, slides).items():
+            evidence.add(cohort.beside(table), task)
+    return evidence
+
+
+def _require_guard(evidence: Evidence, model: Manifest | None, plans: Sequence[Plan]) -> None:
+    """Refuse a --max-drop that could never act."""
+    if model:
+        old, retaught = model.classes(), [plan.task for plan in plans]
+    else:
+        old, retaught = plans[-2].classes if len(plans) > 1 else Classes(), []
+    if old and not evidence.can_guard(old, retaught):
+        raise HistoclError(
+            f"--max-drop cannot check any old task: {listing(old.tasks, 20)}. Give their test rows"
+            " with --check-on, or leave out --max-drop."
+        )
 
 
 def _check_guard(check_on: CheckTables | None, max_drop: float | None, report: bool) -> None:

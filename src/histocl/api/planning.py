@@ -42,18 +42,20 @@ class Plan:
 
 
 def plan_updates(
-    cohort: Cohort, tasks: Sequence[str], model: Manifest | None, seed: int
+    cohort: Cohort, tasks: Sequence[str], model: Manifest | None, seed: int, strict: bool = True
 ) -> tuple[list[Plan], list[Problem]]:
     """An update for each task that has something new, in order; and every problem met.
 
-    The plans leave out the rows that a waiver would.
+    The plans leave out the rows that a waiver would. Unless ``strict``, a task may have test rows
+    alone.
     """
     classes = model.classes() if model else Classes()
     plans, problems = [], list(cohort.table.problems)
     for task, rows in cohort.table.by_task(tasks, classes).items():
         usable, found = cohort.complete(rows, task, ("train", "val"))
         problems += leaks(rows, task) + found
-        if cohort.source.folder.is_dir() and all(row.split == "val" for row in usable):
+        to_learn = strict or any(row.split != "test" for row in rows)
+        if to_learn and cohort.source.folder.is_dir() and all(row.split == "val" for row in usable):
             message = f"{task} has no training rows to learn from."
             problems.append(error(message, "Add some, or pick other tasks with --task.", []))
         if model:

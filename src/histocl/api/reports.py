@@ -1,10 +1,12 @@
 """An update's report, as the files that a model keeps."""
 
-import json
 from typing import Any
 
+from histocl.progress import log
 from histocl.report.update_page import update_page
 from histocl.store.folder import ModelFolder
+from histocl.store.manifest import StoredReport
+from histocl.store.sealing import DamagedFile, read_sealed, sealed
 
 Report = dict[str, Any]
 """Plain values fit for JSON; docs/upkeep.md lists the keys."""
@@ -12,12 +14,14 @@ Report = dict[str, Any]
 
 def report_files(report: Report) -> dict[str, str]:
     """Each file's text, by its suffix. The page comes first, since it follows from the other."""
-    return {".html": update_page(report), ".json": json.dumps(report, indent=1)}
+    return {".html": update_page(report), ".json": sealed(StoredReport(report=report))}
 
 
 def read_report(folder: ModelFolder, version: int) -> Report | None:
     """A version's report, if it has one that can be read. No version depends on its report."""
+    path = folder.report(version, ".json")
     try:
-        return json.loads(folder.report(version, ".json").read_bytes())
-    except (FileNotFoundError, ValueError):
+        return read_sealed(path, StoredReport).report if path.exists() else None
+    except DamagedFile as error:
+        log.warning("%s", error)
         return None

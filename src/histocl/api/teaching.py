@@ -66,6 +66,7 @@ class Course:
             task=plan.task,
             labels={plan.classes.pairs[label][1]: size for label, size in sizes},
             scale=plan.scale,
+            columns=cohort.table.columns,
             patients=len({*before.values(), *(example.case for example in update.train)}),
             validated=len(update.val),
             train={example.id: example.case for example in update.train},

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from histocl.api.paths import PathLike
+from histocl.api.reports import read_report
 from histocl.errors import HistoclError, UsageError, listing
 from histocl.progress import log
 from histocl.store.folder import ModelFolder
@@ -73,6 +74,8 @@ def verify(model: PathLike) -> dict[Path, list[int]]:
             paths = folder.state(folder.require(number)).damaged(whole)
         except DamagedFile as error:
             paths = [error.path]
+        if (report := folder.report(number, ".json")).exists() and not read_report(folder, number):
+            paths.append(report)
         for path in paths:
             damaged.setdefault(path, []).append(number)
     log.info("Checked the versions %s.", listing(folder.numbers(), 30))

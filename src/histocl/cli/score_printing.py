@@ -29,8 +29,8 @@ def _show_report(report: Mapping[str, Any], page: Path) -> None:
     rows = []
     for entry in report["scores"]:
         first = [
-            entry_title(entry),
-            f"{entry['count']} {'test' if entry['test_rows'] else 'other'}",
+            entry_title(entry, report),
+            f"{entry['count']} {entry['rows']}",
         ]
         for mode, title in MODE_TITLES.items():
             steps = entry[mode]["balanced_accuracy"]

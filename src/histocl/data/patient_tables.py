@@ -21,8 +21,12 @@ def join_slides(path: Path, slide_table: Path, columns: Columns) -> tuple[Sheet,
     id_names = [columns.id] if columns.id else ["slide_id", "filename"]
     patients = read_sheet(path, case_names, 2, "Name the patients' column with --case-column.")
     slides = read_sheet(slide_table, id_names, 2, "Name the slides' column with --id-column.")
+    tables = patients, slides
+    having = {name: sum(t.column(name) is not None for t in tables) for name in case_names}
+    if not columns.case:  # a name that both tables have is the one meant to join them
+        case_names.sort(key=lambda name: -having[name])
     owners = slides.first_column(case_names)
-    if owners is None:
+    if owners is None or (columns.case and not having[columns.case]):
         raise HistoclError(
             f"{slides.name}: no column names the slides' patients. Name it with --case-column:"
             f" {listing(slides.header, 20)}."

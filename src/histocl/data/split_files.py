@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from histocl.data.classes import spelling_key
 from histocl.data.problems import SKIP_MISSING, Problem, error, warning
 from histocl.data.row_checks import with_near_misses
 from histocl.data.rows import SPLITS, Row, slide_name, tidy_id
@@ -17,13 +18,26 @@ _YES, _NO = ("true", "1", "1.0"), ("false", "0", "0.0", "")
 def apply_splits(
     rows: Sequence[Row], path: Path, of_tiles: bool
 ) -> tuple[list[Row], list[Problem]]:
-    """The rows that the file names, by their own id or their patient's, each with its split."""
+    """The rows that the file names, all by their own ids or all by their patients'."""
     sheet = read_sheet(path, ["train", "training"], 1, "Give one of CLAM's split files.")
-    sides, found = defaultdict(set), []
-    for name, split in _entries(sheet):
-        sides[tidy_id(name) if of_tiles else slide_name(name)].add(split)
-    named = {row: next((n for n in (row.id, row.case) if n in sides), "") for row in rows}
-    unknown = sorted(sides.keys() - {n for row in rows for n in (row.id, row.case)})
+    entries = [(tidy_id(n) if of_tiles else slide_name(n), split) for n, split in _entries(sheet)]
+    cases = {spelling_key(row.case): row.case for row in rows}
+    as_cases = [(cases.get(spelling_key(name), name), split) for name, split in entries]
+    readings = [
+        _match(entries, {r: r.id for r in rows}),
+        _match(as_cases, {r: r.case for r in rows}),
+    ]
+    (sides, named), (others, by_patient) = readings
+    counts = [len(set(matched.values()) - {""}) for _, matched in readings]
+    if counts[0] == counts[1] and any(
+        sides.get(named[r]) != others.get(by_patient[r]) for r in rows
+    ):
+        raise HistoclError(
+            f"{sheet.name}: its ids fit both the slides and the patients, with other outcomes. Put"
+            " the split in a column of the table."
+        )
+    (sides, named), found = readings[counts[1] > counts[0]], []
+    unknown = sorted(sides.keys() - set(named.values()))
     strangers = listing(with_near_misses(unknown, [row.id for row in rows]))
     if not any(named.values()):
         raise HistoclError(
@@ -42,6 +56,17 @@ def apply_splits(
         )
         found.append(warning(f"{message}: {listing(unused)}.", unused))
     return [replace(row, split=min(sides[named[row]])) for row in rows if named[row]], found
+
+
+def _match(
+    entries: Sequence[tuple[str, str]], names: dict[Row, str]
+) -> tuple[dict[str, set[str]], dict[Row, str]]:
+    """Each entry's splits, and each row's entry or ``""``. pandas writes a ragged 13 as 13.0."""
+    sides, known = defaultdict(set), set(names.values())
+    for entry, split in entries:
+        forms = (entry, entry.removesuffix(".0"))
+        sides[next((form for form in forms if form in known), entry)].add(split)
+    return dict(sides), {row: name if name in sides else "" for row, name in names.items()}
 
 
 def _entries(sheet: Sheet) -> Iterator[tuple[str, str]]:

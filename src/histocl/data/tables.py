@@ -1,6 +1,5 @@
 """Label tables: one row per slide or tile."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,8 +12,8 @@ from histocl.data.folders import folder_rows, patchcamelyon_rows
 from histocl.data.patient_tables import join_slides
 from histocl.data.problems import Problem, error, settle, warning
 from histocl.data.row_checks import near_twins
-from histocl.data.rows import SPLITS, Row, own_case, slide_name, tidy_id, tidy_name
-from histocl.data.sheets import Sheet, column_key, read_sheet
+from histocl.data.rows import NO_VALUE, SPLITS, Row, own_case, slide_name, tidy_id, tidy_name
+from histocl.data.sheets import Sheet, read_sheet
 from histocl.data.split_files import apply_splits
 from histocl.errors import HistoclError, UsageError, listing
 
@@ -37,6 +36,7 @@ class Table:
     rows: list[Row]
     of_tiles: bool
     problems: list[Problem] = field(default_factory=list)
+    columns: Columns = field(default_factory=Columns)
 
     def by_task(self, names: Sequence[str], known: Classes) -> dict[str, list[Row]]:
         """The rows of the named tasks, or of all, under the spellings that a model ``known`` uses.
@@ -115,9 +115,11 @@ def scan_table(
     if splits:
         rows, more = apply_splits(rows, splits, of_tiles)
         faults += more
+        if sheet.column("split") is not None:
+            faults.append(warning(f"{sheet.name}: its column split gives way to {splits.name}."))
     elif not sides:
         faults += _unused_folds(sheet)
-    return Table(path.name, path.parent, rows, of_tiles, problems + faults)
+    return Table(path.name, path.parent, rows, of_tiles, problems + faults, columns)
 
 
 def _rows(
@@ -161,7 +163,8 @@ def _cases(sheet: Sheet, columns: Columns) -> list[str]:
     named = _column(sheet, columns.case, True, "case") if columns.case else None
     cells = [tidy_name(cell) for cell in named or sheet.first_column(CASE_NAMES) or []]
     spelled = {spelling_key(case): case for case in sorted(cells, reverse=True)}
-    return ["" if _is_error_value(case) else spelled[spelling_key(case)] for case in cells]
+    unknown = {case for case in cells if _is_error_value(case) or case.casefold() in NO_VALUE}
+    return ["" if case in unknown else spelled[spelling_key(case)] for case in cells]
 
 
 def _is_error_value(cell: str) -> bool:
@@ -170,9 +173,14 @@ def _is_error_value(cell: str) -> bool:
 
 
 def _unused_folds(sheet: Sheet) -> list[Problem]:
-    folds = [title for title in sheet.header if re.fullmatch(r"fold\d+", column_key(title))]
+    """Columns that hold nothing but names of splits."""
+    cells = defaultdict(set)
+    for _, line in sheet.lines:
+        for title, cell in zip(sheet.header, line, strict=False):
+            cells[title].add(cell.casefold())
+    folds = [title for title, found in cells.items() if set() < found - {""} <= SPLITS.keys()]
     message = (
-        f"{sheet.name} has the folds {listing(folds)}, but none was picked with --split-column, so"
+        f"{sheet.name} has splits in {listing(folds)}, but none was picked with --split-column, so"
         " its rows have no split."
     )
     return [warning(message, folds)] if folds else []

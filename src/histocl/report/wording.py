@@ -30,6 +30,10 @@ def progression(steps: Mapping[str, Any], score: str) -> list[str]:
     ]
 
 
-def entry_title(entry: Mapping[str, Any]) -> str:
-    """The task of a report's entry, and what about it is new."""
-    return entry["task"] if entry["kind"] == "old" else f"{entry['task']} ({entry['kind']})"
+def entry_title(entry: Mapping[str, Any], report: Mapping[str, Any] | None = None) -> str:
+    """An entry's task and what about it is new; and its table, if the ``report`` has several."""
+    title = entry["task"] if entry["kind"] == "old" else f"{entry['task']} ({entry['kind']})"
+    tables = {
+        e["table"] for e in (report["scores"] if report else []) if e["task"] == entry["task"]
+    }
+    return f"{title}, {entry['table']}" if len(tables) > 1 else title

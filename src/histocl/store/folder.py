@@ -12,7 +12,7 @@ from histocl.learners.base import Learner, State
 from histocl.learners.methods import build_learner, is_file
 from histocl.runtime import Runtime
 from histocl.store.manifest import Head, Manifest
-from histocl.store.sealing import read_sealed, write_sealed
+from histocl.store.sealing import read_sealed, sealed
 from histocl.store.tensors import StoredState, tensor_path, write_part
 
 
@@ -99,6 +99,8 @@ class ModelFolder:
     def add(self, manifest: Manifest, state: State, reports: Mapping[str, str]) -> Manifest:
         """Store a new version, and make it current unless it is held back."""
         try:
+            if not self._pointer.is_file():  # so that a version without it means that it was lost
+                self.point()
             manifest = self.write(manifest, state)
             for suffix, text in reports.items():
                 write_text(self.report(manifest.version, suffix), text)
@@ -118,14 +120,14 @@ class ModelFolder:
         """Store a manifest, with these parts in place of any of their names."""
         files = {part: write_part(self._tensors, part, parts[part]) for part in parts}
         manifest = manifest.model_copy(update={"files": manifest.files | files})
-        write_sealed(self._versions / f"{manifest.version}.json", manifest)
+        write_text(self._versions / f"{manifest.version}.json", sealed(manifest))
         return manifest
 
     def point(self, head: Head | None = None, **changes: object) -> None:
         """Change ``current.json``, starting from ``head`` or else from what it says now."""
         head = head or self.head()
         last = max([head.last, *self.numbers()])
-        write_sealed(self._pointer, head.model_copy(update={"last": last, **changes}))
+        write_text(self._pointer, sealed(head.model_copy(update={"last": last, **changes})))
 
     def remove(self, versions: Iterable[int]) -> None:
         """Delete versions, and whatever only they needed."""
@@ -160,9 +162,8 @@ class ModelFolder:
         return read_sealed(self._versions / f"{version}.json", Manifest)
 
     def _refuse_other_content(self) -> None:
-        ours = (self._versions, self._tensors, self._reports)
-        # A first update that was cut short leaves only versions without a parent.
-        if any(self._read(number).parent for number in self.numbers()):
+        ours = (self._pointer, self._versions, self._tensors, self._reports)
+        if self.numbers() and not self._pointer.is_file():
             raise HistoclError(
                 f"{self._pointer}: the file is missing. Name the current version with `histocl"
                 f" rollback`: {listing(self.numbers(), 30)}."

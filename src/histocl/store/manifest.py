@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import StringConstraints
 
 from histocl.data.classes import Classes
+from histocl.data.columns import Columns
 from histocl.data.fingerprint import Fingerprint, Scale
 from histocl.settings import Record
 from histocl.store.ledger import Identity
@@ -19,6 +20,12 @@ class Head(Record):
     version: int | None = None
     last: int = 0
     forgotten: list[str] = []
+
+
+class StoredReport(Record):
+    """An update's report, which is plain values."""
+
+    report: dict[str, Any]
 
 
 class Recipe(Record):
@@ -44,6 +51,7 @@ class UpdateRecord(Record):
     task: str
     labels: dict[str, int]
     scale: Scale | None
+    columns: Columns = Columns()
     patients: int
     validated: int
     train: dict[str, str]

@@ -5,7 +5,6 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
-from histocl.atomic import write_text
 from histocl.errors import HistoclError
 from histocl.settings import Record
 
@@ -22,10 +21,10 @@ class DamagedFile(HistoclError):
         self.path = path
 
 
-def write_sealed(path: Path, record: Record) -> None:
-    """Store a record."""
+def sealed(record: Record) -> str:
+    """A record as the text of its file."""
     fields = {"format": FORMAT, **record.model_dump(mode="json")}
-    write_text(path, json.dumps({**fields, "sha256": _digest(fields)}, indent=1))
+    return json.dumps({**fields, "sha256": _digest(fields)}, indent=1)
 
 
 def read_sealed(path: Path, kind: type[Kind]) -> Kind:
