@@ -48,7 +48,7 @@ def write_svs(path, image, says="MPP = 0.5", damaged=()):
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with tifffile.TiffWriter(path) as file:
-        options = {"dtype": "uint8", "tile": (32, 32), "compression": "jpeg", "metadata": None}
+        options = {"dtype": "uint8", "tile": (32, 32), "compression": "zlib", "metadata": None}
         file.write(tiles(), shape=image.shape, description=f"Aperio x\ny|{says}", **options)
         file.write(image[::16, ::16], description="Aperio x\nthumbnail", metadata=None)
         for name, kind in (("label", 1), ("macro", 9)):
@@ -56,6 +56,9 @@ def write_svs(path, image, says="MPP = 0.5", damaged=()):
             file.write(
                 green, description=f"Aperio x\n{name} 64x64", subfiletype=kind, metadata=None
             )
+    with tifffile.TiffFile(path, mode="r+b") as file:  # tifffile would ask for a JPEG codec
+        file.pages[0].tags["Compression"].overwrite(tifffile.COMPRESSION.JPEG)
+        file.pages[0].tags["PhotometricInterpretation"].overwrite(tifffile.PHOTOMETRIC.YCBCR)
     return path
 
 
