@@ -6,7 +6,7 @@ from nystrom_attention import NystromAttention as Peer
 from torch import nn
 from torch.nn import functional as F
 
-from histocl.networks.nystrom import EncoderLayer, NystromAttention, pseudo_inverse, segment_means
+from histocl.networks.nystrom import EncoderLayer, NystromAttention, pseudo_solve, segment_means
 
 
 def real(x):
@@ -38,21 +38,24 @@ def test_a_short_bag_takes_exact_attention():
 
 
 @pytest.mark.parametrize("tiles", [1, 5, 66, 67, 200])
-def test_the_banded_product_is_a_depthwise_convolution(tiles):
+def test_both_filters_are_one_convolution_a_head(tiles):
     ours = NystromAttention(width=8, heads=2, landmarks=4, exact_tiles=1)
     v = torch.randn(3, 2, tiles, 4)
     expected = F.conv2d(v, ours.kernel[:, None, :, None], padding=(16, 0), groups=2)
-    torch.testing.assert_close(ours._convolve(v), expected)
+    torch.testing.assert_close(ours._convolve_short(v), expected)
+    flat = [each.transpose(1, 2).flatten(2) for each in (v, expected)]
+    torch.testing.assert_close(ours._convolve_long(flat[0]), flat[1])
 
 
 def test_landmarks_of_an_uneven_bag_hold_no_padding():
-    means = segment_means(torch.arange(1.0, 8).view(1, 1, 7, 1), 3)
+    means = segment_means(torch.arange(1.0, 8).view(1, 7, 1), 3)
     assert means.flatten().tolist() == [2, 4.5, 6.5]
 
 
 def test_the_iteration_inverts_a_well_conditioned_matrix():
     a = (4 * torch.eye(6) + torch.randn(2, 3, 6, 6) / 3).softmax(-1)
-    torch.testing.assert_close(pseudo_inverse(a), torch.linalg.inv(a))
+    b = torch.randn(2, 3, 6, 4)
+    torch.testing.assert_close(pseudo_solve(a, b), torch.linalg.solve(a, b))
 
 
 def test_the_layer_normalises_the_branch_and_not_the_skip():

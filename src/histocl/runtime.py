@@ -10,6 +10,7 @@ import torch
 from histocl.errors import UsageError
 
 _LARGE_BAG = 2**20  # numbers: 1,024 tiles of width 1,024
+_MOST_PINNED = 2**28  # bytes; torch never gives pinned memory back
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class Runtime:
         found = _find_device(device.lower())
         if precision not in ("auto", "float32", "bfloat16"):
             raise UsageError(f"Unknown precision '{precision}'. Use auto, float32 or bfloat16.")
+        # Setting the count, as extraction does, changes how MKL splits a sum. Done always, it keeps
+        # a model from depending on what its process did before.
+        torch.set_num_threads(torch.get_num_threads())
         native = precision == "auto" and _has_bfloat16(found)
         return cls(found, native or precision == "bfloat16", automatic=precision == "auto")
 
@@ -60,6 +64,13 @@ def _has_bfloat16(device: torch.device) -> bool:
     # Without AMX, Intel's bfloat16 instructions multiply more slowly than its float32 ones.
     intel = "intel" in str(features.get("cpu_name")).lower()
     return bool(features.get("amx_bf16") or (features.get("avx512_bf16") and not intel))
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A copy to a GPU goes through pinned memory, so that the CPU need not wait for it."""
+    if device.type == "cuda" and tensor.is_cpu and tensor.nbytes <= _MOST_PINNED:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def derive_seed(*parts: object) -> int:

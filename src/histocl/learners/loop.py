@@ -31,7 +31,7 @@ def train(
     network, title = lesson.network, lesson.update.title
     named = {name: w for name, w in network.named_parameters() if w.requires_grad}
     weights = list(named.values())
-    optimiser = _optimiser(named, old, settings)
+    optimiser = make_optimiser(named, old, settings)
     best_loss, best_epoch, best_weights = math.inf, 0, None
     for epoch in range(1, settings.epochs + 1):
         network.train()
@@ -69,9 +69,10 @@ def train(
         network.load_state_dict(best_weights)
 
 
-def _optimiser(
+def make_optimiser(
     weights: Mapping[str, Tensor], old: Collection[str], settings: TrainingSettings
 ) -> torch.optim.Optimizer:
+    """A fresh optimiser, in which the ``old`` weights have a rate of their own."""
     rate, decay = settings.rate, settings.weight_decay
     groups: list[dict[str, object]] = [
         {"params": [w for name, w in weights.items() if name not in old]},

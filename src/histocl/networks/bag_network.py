@@ -16,6 +16,7 @@ from histocl.networks.nystrom import EncoderLayer, NystromAttention
 from histocl.networks.standardiser import Standardiser
 from histocl.networks.text import load_text_model
 from histocl.networks.word_head import WordHead
+from histocl.runtime import to_device
 from histocl.settings import NetworkSettings
 
 _PADDING_PER_GROUP = 300  # padded tiles that cost about as much as one more pass
@@ -68,19 +69,27 @@ class BagNetwork(Network):
         lengths = [len(bag) for bag in inputs]
         mask = (torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]).to(device)
         hint = tasks if self.settings.task_hint else None
-        parts, order = [], []
-        for group in self._groups(lengths):
-            tiles = pad_sequence([inputs[i] for i in group], batch_first=True).to(device)
-            told = None if hint is None else hint[group].to(device)
-            encoded = self._encode(tiles, mask[group, : tiles.shape[1]], told)
-            parts.append(F.pad(encoded, (0, 0, 0, max(lengths) - tiles.shape[1])))
-            order += group
+        groups = list(self._groups(lengths))
+        order = [number for group in groups for number in group]
+        parts = [
+            self._encode(
+                [inputs[number] for number in group],
+                mask[group, : lengths[group[0]]],
+                None if hint is None else hint[group].to(device),
+            )
+            for group in groups
+        ]
+        if len(inputs) == 1:  # spares a long bag three copies
+            return self.head(parts[0], mask)
+        parts = [F.pad(part, (0, 0, 0, max(lengths) - part.shape[1])) for part in parts]
         restore = torch.tensor(order, device=device).argsort()
         return self.head(torch.cat(parts).index_select(0, restore), mask)
 
-    def _encode(self, tiles: Tensor, mask: Tensor, tasks: Tensor | None) -> Tensor:
-        """``[B, N, D]`` to ``[B, N, W]``."""
-        x = self.standardiser(tiles)
+    def _encode(self, bags: list[Tensor], mask: Tensor, tasks: Tensor | None) -> Tensor:
+        """B bags to ``[B, N, W]``."""
+        x = to_device(pad_sequence(bags, True) if bags[1:] else bags[0][None], mask.device)
+        if self.settings.standardise:
+            x = self.standardiser(x)
         if self.training and self.settings.slide_noise:
             x = x + self.standardiser.slide_shifts(len(x), self.settings.slide_noise)
         if isinstance(self.projection, ExpertConsultation):

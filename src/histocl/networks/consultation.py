@@ -32,7 +32,7 @@ class ExpertConsultation(nn.Module):
 
     def weights(self, tiles: Tensor, mask: Tensor, tasks: Tensor | None) -> Tensor:
         """Eqs. 1 and 2: ``[B, T]`` expert weights. Without ``tasks``, gamma is 1 and beta 0."""
-        logits = self.router(self.router_hidden(tiles).relu()).float()
+        logits = self.router(self.router_hidden(tiles).relu_()).float()
         target = logits.new_zeros(len(tiles), len(self.experts))
         if tasks is not None:
             target.scatter_(1, tasks[:, None], 1.0)

@@ -23,7 +23,7 @@ class GatedAttention(nn.Module):
 
     def read_tiles(self, tiles: Tensor) -> Tensor:
         """``[N, D]`` to ``[M, N, 1 + C]``: each tile's attention logit, then its class logits."""
-        hidden = self.hidden(tiles).relu().unflatten(1, (self.members, -1)).transpose(0, 1)
+        hidden = self.hidden(tiles).relu_().unflatten(1, (self.members, -1)).transpose(0, 1)
         content, gate = torch.baddbmm(self.gate_bias, hidden, self.gates).chunk(2, -1)
         # Hidden units drop out for a whole step, which costs nothing per tile.
         kept = F.dropout(torch.ones_like(self.evidence[..., :1]), self.dropout, self.training)

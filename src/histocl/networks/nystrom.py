@@ -25,28 +25,40 @@ class NystromAttention(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """``[B, N, W]`` to the same; ``mask`` ``[B, N]`` is true at real tiles."""
+        if x.shape[1] > self.exact_tiles:
+            return self.out(self._approximate(x))
         q, k, v = self.qkv(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        if x.shape[1] <= self.exact_tiles:
-            mixed = F.scaled_dot_product_attention(q, k, v, mask[:, None, None])
-            v = v * mask[:, None, :, None]
-        else:
-            mixed = self._approximate(q, k, v)
-        return self.out((mixed + self._convolve(v)).transpose(1, 2).flatten(2))
+        mixed = F.scaled_dot_product_attention(q, k, v, mask[:, None, None])
+        mixed = mixed + self._convolve_short(v * mask[:, None, :, None])
+        return self.out(mixed.transpose(1, 2).flatten(2))
 
-    def _approximate(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """``[B, H, N, E]`` each. Multiplied right to left, so no N x landmarks matrix is stored."""
-        q_marks, k_marks = segment_means(q, self.landmarks), segment_means(k, self.landmarks)
-        gathered = F.scaled_dot_product_attention(q_marks, k, v)
-        with torch.autocast(q.device.type, enabled=False):  # the iteration needs float32
-            between = (q_marks.float() @ k_marks.float().mT / q.shape[-1] ** 0.5).softmax(-1)
-            values = pseudo_inverse(between) @ gathered.float()
-        return F.scaled_dot_product_attention(q, k_marks, values.to(q.dtype))
+    def _approximate(self, x: Tensor) -> Tensor:
+        """``[B, N, W]`` to the same, multiplied right to left: no N x landmarks matrix is stored.
 
-    def _convolve(self, v: Tensor) -> Tensor:
-        """Filter ``[B, H, N, E]`` along the tiles, one kernel a head.
+        Keys and queries are made just where they are used, so that they never exist together.
+        """
+        to_q, to_k, to_v = self.qkv.weight.chunk(3)
+        marks, v = segment_means(x, self.landmarks), F.linear(x, to_v)
+        q_marks, k_marks = self._project(marks, to_q), self._project(marks, to_k)
+        gathered = F.scaled_dot_product_attention(q_marks, self._project(x, to_k), self._split(v))
+        with torch.autocast(x.device.type, enabled=False):  # the iteration needs float32
+            scale = q_marks.shape[-1] ** -0.5
+            between = (scale * q_marks.float() @ k_marks.float().mT).softmax(-1)
+            values = pseudo_solve(between, gathered.float()).to(v.dtype)
+            v = self._convolve_long(v.float()).to(v.dtype)
+        mixed = F.scaled_dot_product_attention(self._project(x, to_q), k_marks, values)
+        return mixed.transpose(1, 2).flatten(2) + v
 
-        Written as banded matrix products over blocks of tiles, which trains several times faster
-        on a CPU than a depthwise convolution.
+    def _project(self, x: Tensor, weight: Tensor) -> Tensor:
+        return self._split(F.linear(x, weight))
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def _convolve_short(self, v: Tensor) -> Tensor:
+        """Filter ``[B, H, N, E]`` along the tiles, one kernel a head, as banded products.
+
+        A CPU would compile a convolution for each new length, which a short bag cannot pay back.
         """
         tiles, reach = v.shape[2], KERNEL // 2
         block = min(tiles, 2 * KERNEL)
@@ -60,26 +72,43 @@ class NystromAttention(nn.Module):
         windows = padded.unfold(2, block + 2 * reach, block)
         return torch.einsum("hij,bhnej->bhnie", band, windows).flatten(2, 3)[:, :, :tiles]
 
+    def _convolve_long(self, v: Tensor) -> Tensor:
+        """The same for ``[B, N, W]``, seen as a channels-last image, which needs no copy.
+
+        The image is tall: on a CPU, a wide one's gradient takes over ten times as long.
+        """
+        width = v.shape[-1]
+        kernels = self.kernel.repeat_interleave(width // self.heads, 0)[:, None, :, None]
+        image = v[:, :, None].permute(0, 3, 1, 2)
+        return F.conv2d(image, kernels, padding=(KERNEL // 2, 0), groups=width).squeeze(3).mT
+
 
 def segment_means(x: Tensor, count: int) -> Tensor:
-    """Means of ``count`` runs of near-equal length: ``[B, H, N, E]`` to ``[B, H, count, E]``.
+    """Means of ``count`` runs of near-equal length: ``[B, N, W]`` to ``[B, count, W]``.
 
     Uneven runs take the place of padding, which would leak into the landmarks.
     """
-    size, longer = divmod(x.shape[2], count)
-    head, tail = x.split([longer * (size + 1), (count - longer) * size], dim=2)
-    runs = head.unflatten(2, (longer, size + 1)), tail.unflatten(2, (count - longer, size))
-    return torch.cat([run.mean(3) for run in runs], dim=2)
+    size, longer = divmod(x.shape[1], count)
+    head, tail = x.split([longer * (size + 1), (count - longer) * size], dim=1)
+    head, tail = head.unflatten(1, (longer, size + 1)), tail.unflatten(1, (count - longer, size))
+    return torch.cat([head.sum(2) / (size + 1), tail.sum(2) / size], dim=1)
 
 
-def pseudo_inverse(a: Tensor) -> Tensor:
-    """The iterative Moore-Penrose inverse of ``[B, H, M, M]`` matrices whose rows sum to 1."""
-    identity = torch.eye(a.shape[-1], device=a.device)
-    z = a.mT / a.sum(-2).amax((1, 2))[:, None, None, None]  # scaled per bag, not per batch
-    for _ in range(ITERATIONS):
-        az = a @ z
-        z = 0.25 * z @ (13 * identity - az @ (15 * identity - az @ (7 * identity - az)))
-    return z
+def pseudo_solve(a: Tensor, b: Tensor) -> Tensor:
+    """The iterative Moore-Penrose inverse of ``[B, H, M, M]``, times ``[B, H, M, E]``.
+
+    The rows of ``a`` sum to 1. An iteration is z <- z f(p), where p = a z and f(p) is
+    (13 - 15 p + 7 p^2 - p^3) / 4. The factors f(p) commute, so each goes straight onto the narrow
+    ``b``, and p <- p f(p) takes two square products where z would take four.
+    """
+    first = a.mT / a.sum(-2).amax((1, 2))[:, None, None, None]  # scaled per bag, not per batch
+    p, b = (a @ first).flatten(0, 1), b.flatten(0, 1)
+    for _ in range(ITERATIONS - 1):
+        square, pb = p @ p, p @ b
+        b = torch.baddbmm(13 * b - 15 * pb, square, 7 * b - pb, beta=0.25, alpha=0.25)
+        p = torch.baddbmm(13 * p - 15 * square, square, 7 * p - square, beta=0.25, alpha=0.25)
+    b = (13 * b - p @ (15 * b - p @ (7 * b - p @ b))) / 4
+    return first @ b.unflatten(0, a.shape[:2])
 
 
 class EncoderLayer(nn.Module):

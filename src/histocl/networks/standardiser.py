@@ -41,7 +41,7 @@ class Standardiser(nn.Module):
 
     def forward(self, tiles: Tensor) -> Tensor:
         """``[..., D]`` to the same."""
-        return (tiles - self.mean) / self.spread
+        return (tiles - self.mean).div_(self.spread)
 
     def slide_shifts(self, bags: int, strength: float) -> Tensor:
         """``[bags, 1, D]`` random offsets, ``strength`` times as large as those between slides.
