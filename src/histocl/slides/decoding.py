@@ -26,6 +26,7 @@ class Layout:
     downsamples: tuple[float, ...]
     mpp: tuple[float, float]
     magnification: float
+    tiled: bool
 
 
 class Decoder:
@@ -50,6 +51,7 @@ class Decoder:
             tuple(image.level_downsamples),
             (stated("mpp-x"), stated("mpp-y", stated("mpp-x"))),
             stated("objective-power"),
+            isinstance(image, openslide.OpenSlide),
         )
 
     def load(self) -> None:
@@ -70,6 +72,11 @@ class Decoder:
         except openslide.OpenSlideError:
             self.close()  # after one error, OpenSlide fails every read until it is opened again
             raise
+        if region.getchannel("A").getextrema() == (255, 255):
+            if box != size:
+                region = region.convert("RGB").resize(size, Image.Resampling.BICUBIC, (0, 0, *box))
+                region = region.convert("RGBA")
+            return np.asarray(region)
         colours = Image.new("RGB", region.size, "white")
         colours.paste(region, mask=region)
         colours = colours.resize(size, Image.Resampling.BICUBIC, (0, 0, *box))

@@ -1,7 +1,9 @@
 """The frozen network that embeds tiles."""
 
 import re
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,10 @@ from torch import Tensor
 from histocl.data.fingerprint import Fingerprint
 from histocl.errors import HistoclError
 from histocl.hub import fetching
-from histocl.runtime import Runtime, seeded
+from histocl.runtime import Runtime, seeded, to_device
 from histocl.slides.catalogue import ENCODERS, split_name
 from histocl.slides.loading import load
+from histocl.slides.tuning import settle_weights
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
@@ -34,8 +37,11 @@ class Encoder:
             other_way = "If `histocl encoders` lists it, pass --encoder NAME=FOLDER."
         with fetching(source, other_way, gated=bool(record and record.gated)), seeded(source):
             self._loaded = loaded = load(source, record)
-        loaded.model.eval().to(runtime.device)
-        self._mean, self._std = 255 * torch.tensor(loaded.colours, device=runtime.device)
+        settle_weights(loaded.model, runtime)
+        colours = 255 * torch.tensor(loaded.colours, device=runtime.device)
+        self._mean, self._std = colours[:, None].repeat(1, loaded.side, 1)  # rows vectorise
+        # Several batches at once could fill a GPU's memory.
+        self._turn = threading.Lock() if runtime.device.type == "cuda" else nullcontext()
         with fetching(source, other_way):
             probe = self.embed([np.zeros((loaded.side, loaded.side, 3), np.uint8)])
             if probe.ndim != 2:
@@ -51,12 +57,18 @@ class Encoder:
     @torch.no_grad()
     def embed(self, tiles: Sequence[np.ndarray]) -> Tensor:
         """B RGB images, ``[H, W, 3]`` uint8 each, to ``[B, D]`` float32 on the CPU."""
-        size = self._loaded.side, self._loaded.side
-        sized = [Image.fromarray(tile).resize(size, Image.Resampling.BICUBIC) for tile in tiles]
-        pixels = torch.from_numpy(np.array(sized)).to(self.runtime.device)
-        images = ((pixels - self._mean) / self._std).permute(0, 3, 1, 2)  # stays channels-last
-        with self.runtime.autocast():
-            return self._loaded.pool(images).float().cpu()
+        sized = np.stack([_resized(tile, self._loaded.side) for tile in tiles])
+        pixels = to_device(torch.from_numpy(sized), self.runtime.device)
+        with self._turn, self.runtime.autocast():
+            images = pixels.float().sub_(self._mean).div_(self._std)
+            features = self._loaded.pool(images.permute(0, 3, 1, 2))  # stays channels-last
+        return features.to("cpu", torch.float32, copy=True)  # a view would hold every token
+
+
+def _resized(tile: np.ndarray, side: int) -> np.ndarray:
+    if tile.shape[:2] == (side, side):
+        return tile
+    return np.asarray(Image.fromarray(tile).resize((side, side), Image.Resampling.BICUBIC))
 
 
 def full_name(name: str) -> str:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from histocl.hub import timm_model, transformers_model
 from histocl.slides.catalogue import CLIP, IMAGENET, Colours, EncoderRecord, Pooling
+from histocl.slides.tuning import fold_batch_norms
 
 _SIDE = 224
 
@@ -61,11 +62,14 @@ def _from_timm(source: str, record: EncoderRecord | None) -> Loaded:
         return model(images)
 
     pooling = record.pooling if record else "own"
+    revision = _hash_weights(model)
+    if type(model) is timm.models.ResNet:
+        fold_batch_norms(model)
     if record:
-        return Loaded(model, pool, pooling, record.colours, _SIDE, _hash_weights(model))
+        return Loaded(model, pool, pooling, record.colours, _SIDE, revision)
     own = timm.data.resolve_model_data_config(model)
     side = own["input_size"][-1] if model.pretrained_cfg.get("fixed_input_size") else _SIDE
-    return Loaded(model, pool, pooling, (own["mean"], own["std"]), side, _hash_weights(model))
+    return Loaded(model, pool, pooling, (own["mean"], own["std"]), side, revision)
 
 
 def _from_transformers(source: str, record: EncoderRecord | None) -> Loaded:

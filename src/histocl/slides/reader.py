@@ -1,6 +1,7 @@
 """A whole slide image with a trusted scale."""
 
 import math
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,8 @@ class Slide:
     """Reads regions. Positions and sizes are in level-0 pixels. Use it in a ``with`` block."""
 
     def __init__(self, path: Path, mpp: float | None = None) -> None:
-        self.name, self._given_mpp = path.name, mpp
+        self.path, self.name, self._given_mpp = path, path.name, mpp
+        self._one_call = threading.Lock()
         self._decoder = IsolatedDecoder.borrow()
         try:
             self._layout: Layout = self._call("open", path.absolute())
@@ -44,6 +46,10 @@ class Slide:
 
     def __exit__(self, *_: object) -> None:
         self._decoder.give_back()
+
+    def again(self) -> "Slide | None":
+        """The slide with a decoder of its own; None for a plain image, which is decoded whole."""
+        return Slide(self.path, self._given_mpp) if self._layout.tiled else None
 
     @property
     def stated_mpp(self) -> float | None:
@@ -88,7 +94,8 @@ class Slide:
 
     def _call(self, method: str, *arguments: object) -> Any:
         try:
-            return self._decoder.call(method, *arguments)
+            with self._one_call:
+                return self._decoder.call(method, *arguments)
         except Crash as error:
             raise HistoclError(
                 f"{self.name}: the image reader crashed or hung on this file, which is probably"

@@ -1,0 +1,28 @@
+"""Rewriting a frozen network so that it computes the same with less work."""
+
+from itertools import pairwise
+
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from histocl.runtime import Runtime
+
+
+def fold_batch_norms(resnet: nn.Module) -> None:
+    """In timm's ResNets, a batch norm that is declared right after a convolution is run so too."""
+    for module in list(resnet.eval().modules()):
+        for (first, conv), (second, norm) in pairwise(list(module.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(module, first, fuse_conv_bn_eval(conv, norm))
+                setattr(module, second, nn.Identity())
+
+
+def settle_weights(model: nn.Module, runtime: Runtime) -> None:
+    """Give the weights, once, the type and layout that each batch would convert them to."""
+    model.eval().requires_grad_(False).to(runtime.device)
+    for module in model.modules():
+        if type(module) is nn.Conv2d:
+            module.weight.data = module.weight.contiguous(memory_format=torch.channels_last)
+        if runtime.bfloat16 and type(module) in (nn.Conv2d, nn.Linear):
+            module.bfloat16()
