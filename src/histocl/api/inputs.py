@@ -16,6 +16,7 @@ from histocl.api.selection import Input, select
 from histocl.data import patchcamelyon
 from histocl.data.bags import pick_file, read_bag
 from histocl.data.fingerprint import Scale
+from histocl.data.long_bags import LongBag, Tiles
 from histocl.data.names import FEATURE_SUFFIXES, IMAGE_SUFFIXES
 from histocl.data.places import Places, read_places
 from histocl.errors import HistoclError, UsageError, counted, listing
@@ -68,7 +69,7 @@ class InputReader:
             _ = self._encoder, self._of_tiles or self._scale
         return inputs
 
-    def read(self, found: Input) -> tuple[Tensor, Places | None]:
+    def read(self, found: Input) -> tuple[Tiles, Places | None]:
         """One input's ``[N, D]`` bag or its pixels, and where its tiles lie."""
         if not found.files():
             raise HistoclError(f"{found.id}: the list names this slide, but it was not found.")
@@ -97,8 +98,9 @@ class InputReader:
             log.warning("%s: left out %s.", source.id, counted(damaged, "damaged tile"))
         return torch.cat(bags), Places(np.concatenate(corners), tiling.side, bounds=slide.bounds)
 
-    def _read_features(self, path: Path) -> Tensor:
-        bag = read_bag(path)
+    def _read_features(self, path: Path) -> Tiles:
+        long = LongBag.find(path)
+        bag = long.piece(0) if long else read_bag(path)
         if self._of_tiles and len(bag.features) > 1:
             raise HistoclError(f"{path.name}: this is a slide's bag, but the model learned tiles.")
         self._agreement.admit_encoder(path.name, bag.fingerprint)
@@ -106,7 +108,7 @@ class InputReader:
         tasks = [self._task] if self._task else self._model.classes().tasks
         if bag.scale and all(t in scales and not scales[t].matches(bag.scale) for t in tasks):
             self._agreement.admit_scale(path.name, bag.scale, tasks[0])
-        return bag.features
+        return long or bag.features
 
     @cached_property
     def _encoder(self) -> Encoder:

@@ -7,6 +7,7 @@ from histocl.api.answers import Prediction, describe
 from histocl.api.heatmaps import Heatmaps
 from histocl.api.inputs import InputReader
 from histocl.api.paths import PathLike
+from histocl.data.long_bags import LongBag
 from histocl.errors import HistoclError
 from histocl.progress import log, track
 from histocl.runtime import Runtime
@@ -49,7 +50,11 @@ def predict(
     for found in track(chosen, "Predicting"):
         try:
             bag, places = reader.read(found)
-            prediction = describe(found.id, learner.predict(bag, told), classes, places)
+            if isinstance(bag, LongBag):
+                answer = learner.predict_long(bag, told)
+            else:
+                answer = learner.predict(bag, told)
+            prediction = describe(found.id, answer, classes, places)
         except HistoclError as error:
             log.error("%s", error)
             prediction, places = (

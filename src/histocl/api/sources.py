@@ -24,6 +24,7 @@ from histocl.slides.tiles import pixels_fingerprint, read_pixels, read_tile, til
 _CACHE_BYTES = 2**30
 
 Loader = Callable[[], Tensor]
+RowLoader = Callable[[Callable[[int], slice]], Tensor]
 
 
 @contextmanager
@@ -74,8 +75,12 @@ class Source(ABC):
         for row, load in zip(rows, self._loaders(rows, task), strict=True):
             label = classes.find(task, row.label)
             assert label is not None
-            examples.append(Example(*self.identity(row), label, load))
+            part = self._row_loader(row)
+            examples.append(Example(*self.identity(row), label, load, load_rows=part))
         return examples
+
+    def _row_loader(self, row: Row) -> RowLoader | None:
+        return None
 
     @abstractmethod
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]: ...
@@ -121,6 +126,15 @@ class FeatureFiles(Source):
         paths = (pick_file(self._files[row.id]) for row in rows)
         return [partial(self._cache.load, path, lambda p: read_bag(p).features) for path in paths]
 
+    def _row_loader(self, row: Row) -> RowLoader:
+        path = pick_file(self._files[row.id])
+
+        def load(rows: Callable[[int], slice]) -> Tensor:
+            bag = self._cache.held(path)
+            return read_bag(path, rows).features if bag is None else bag[rows(len(bag))]
+
+        return load
+
 
 class _Cache:
     """Keeps the first inputs that fit. Under epochs, evicting the oldest would never hit."""
@@ -135,6 +149,9 @@ class _Cache:
         found = read(path)
         self.offer(path, found)
         return found
+
+    def held(self, path: Path) -> Tensor | None:
+        return self._inputs.get(path)
 
     def offer(self, path: Path, found: Tensor) -> None:
         if path in self._inputs:

@@ -4,7 +4,8 @@ import math
 import pickle
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,20 +35,40 @@ class Bag:
     scale: Scale | None = None
 
 
-def read_bag(path: Path) -> Bag:
-    """Read one feature file, and refuse it unless it holds a table of finite numbers."""
-    made: dict[str, str] = {}
-    scale = None
+def read_bag(path: Path, rows: Callable[[int], slice] | None = None) -> Bag:
+    """Read one feature file, and refuse it unless it holds a table of finite numbers.
+
+    ``rows`` takes the bag's length and picks a part. The rest is then neither read nor checked.
+    """
+    with _opened(path) as (values, made, scale):
+        if rows and getattr(values, "ndim", None) == 2:
+            values, rows = values[rows(len(values))], None
+        features = _as_features(values, path.name)
+    features = features[rows(len(features))] if rows else features
+    return Bag(features, Fingerprint(width=features.shape[1], **made), scale)
+
+
+def stored_shape(path: Path) -> tuple[int, ...]:
+    """The shape of a file's features; empty if they cannot be looked at unread."""
+    with _opened(path) as (values, _, _):
+        unread = isinstance(values, h5py.Dataset | np.memmap) or zipfile.is_zipfile(path)
+        return tuple(getattr(values, "shape", ())) if unread else ()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, str], Scale | None]]:
+    """The features, unread where the format allows it, and how they were made."""
     try:
         if path.suffix.lower() in _HDF5:
-            values, made, scale = _read_hdf5(path)
-        elif path.suffix.lower() == ".npy":
-            _refuse_huge(np.load(path, mmap_mode="r", allow_pickle=False), path.name)
-            values = np.load(path, allow_pickle=False)
-        else:
-            if zipfile.is_zipfile(path):  # torch's older format cannot be looked at unread
-                _refuse_huge(torch.load(path, "cpu", weights_only=True, mmap=True), path.name)
-            values = torch.load(path, map_location="cpu", weights_only=True)
+            with h5py.File(path, locking=False) as file:
+                yield _find_in_hdf5(file, path)
+            return
+        if path.suffix.lower() == ".npy":
+            values = np.load(path, mmap_mode="r", allow_pickle=False)
+        else:  # torch's older format cannot be looked at unread
+            values = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        _refuse_huge(values, path.name)
+        yield values, {}, None
     except pickle.UnpicklingError as error:
         raise HistoclError(
             f"{path.name}: the file is damaged or holds a Python object, which is never run."
@@ -60,8 +81,6 @@ def read_bag(path: Path) -> Bag:
         raise HistoclError(
             f"{path.name}: the file cannot be read ({cause}). Extract or copy it again."
         ) from error
-    features = _as_features(values, path.name)
-    return Bag(features, Fingerprint(width=features.shape[1], **made), scale)
 
 
 def group_by_slide(paths: Iterable[Path]) -> dict[str, list[Path]]:
@@ -99,22 +118,21 @@ def lacks_features(path: Path) -> bool:
         return False  # reading it will say what is wrong
 
 
-def _read_hdf5(path: Path) -> tuple[np.ndarray, dict[str, str], Scale | None]:
-    with h5py.File(path, locking=False) as file:
-        if file.attrs.get("histocl_format", FORMAT) > FORMAT:
-            raise HistoclError(f"{path.name}: a newer histocl wrote this file. Upgrade histocl.")
-        data = next((file[name] for name in _DATASETS if name in file), None)
-        if data is None:
-            raise HistoclError(
-                f"{path.name}: the file has no dataset 'features', only: {listing(file) or 'none'}."
-                " Extract the slide's features first."
-            )
-        found = {**file.attrs, **data.attrs, **(file["coords"].attrs if "coords" in file else {})}
-        found.setdefault("encoder", found.get("extractor"))
-        fields = ("encoder", "revision", "pooling", "transform")
-        made = {key: as_text(found[key]) for key in fields if found.get(key) is not None}
-        _refuse_huge(data, path.name)
-        return without_copies(file, data[()]), made, _scale(found)
+def _find_in_hdf5(file: h5py.File, path: Path) -> tuple[Any, dict[str, str], Scale | None]:
+    if file.attrs.get("histocl_format", FORMAT) > FORMAT:
+        raise HistoclError(f"{path.name}: a newer histocl wrote this file. Upgrade histocl.")
+    data = next((file[name] for name in _DATASETS if name in file), None)
+    if data is None:
+        raise HistoclError(
+            f"{path.name}: the file has no dataset 'features', only: {listing(file) or 'none'}."
+            " Extract the slide's features first."
+        )
+    found = {**file.attrs, **data.attrs, **(file["coords"].attrs if "coords" in file else {})}
+    found.setdefault("encoder", found.get("extractor"))
+    fields = ("encoder", "revision", "pooling", "transform")
+    made = {key: as_text(found[key]) for key in fields if found.get(key) is not None}
+    _refuse_huge(data, path.name)
+    return without_copies(file, data[()]) if "augmented" in file else data, made, _scale(found)
 
 
 def _refuse_huge(values: object, name: str) -> None:
@@ -149,15 +167,20 @@ def _scale(found: dict[str, Any]) -> Scale | None:
 
 
 def _as_features(values: object, name: str) -> Tensor:
+    """Never a view of a mapped file, which would crash the process if the file were cut short."""
+    if isinstance(values, Tensor):
+        values = values.detach().to(torch.float32, copy=True)
+    elif isinstance(values, h5py.Dataset):
+        values = values[()]
     if isinstance(values, np.ndarray) and values.dtype.kind in "fiu":
+        copy = isinstance(values, np.memmap) or None
         with np.errstate(over="ignore"):
-            values = torch.from_numpy(np.asarray(values, np.float32, order="C"))
+            values = torch.from_numpy(np.array(values, np.float32, order="C", copy=copy))
     if not isinstance(values, Tensor):
         raise HistoclError(
             f"{name}: the file holds a {type(values).__name__}, not an array of numbers."
             " Save the [N, D] features alone."
         )
-    _refuse_huge(values, name)
     if values.ndim == 3 and len(values) == 1:
         values = values[0]
     if values.numel() == 0:
@@ -166,7 +189,7 @@ def _as_features(values: object, name: str) -> Tensor:
         values = values[None]
     if values.ndim != 2:
         raise HistoclError(f"{name}: the features have shape {list(values.shape)}, not [N, D].")
-    features = values.detach().float().contiguous()
+    features = values.contiguous()
     largest = torch.stack(features.aminmax()).abs().max()
     if largest.isfinite() and largest > _LARGEST_VALUE:
         raise HistoclError(

@@ -1,7 +1,7 @@
 """What a learner is given: labelled examples, grouped into an update."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import torch
@@ -15,12 +15,28 @@ _BATCH_NUMBERS = 2**22
 
 @dataclass(frozen=True)
 class Example:
-    """A labelled input. ``label`` is a class number; ``load`` reads the input when it is needed."""
+    """A labelled input. ``label`` is a class number; ``load`` reads the input when it is needed.
+
+    ``load_rows``, where there is one, reads just the rows that a function of the length picks.
+    """
 
     id: str
     case: str
     label: int
     load: Callable[[], Tensor]
+    load_rows: Callable[[Callable[[int], slice]], Tensor] | None = field(default=None, kw_only=True)
+
+    def thinned(self, least: int) -> Tensor:
+        """Every k-th tile of a bag from a random start, with k as large as leaves ``least``."""
+
+        def rows(tiles: int) -> slice:
+            step = tiles // least
+            return slice(int(torch.randint(step, ())), None, step) if step > 1 else slice(None)
+
+        if self.load_rows:
+            return self.load_rows(rows)
+        bag = self.load()
+        return bag[rows(len(bag))]
 
 
 @dataclass(frozen=True)

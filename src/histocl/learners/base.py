@@ -8,6 +8,7 @@ from torch import Tensor
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
+from histocl.data.long_bags import LongBag
 
 State = Mapping[str, Mapping[str, Tensor]]
 """Named parts, each a set of named tensors and each stored as one file."""
@@ -52,6 +53,10 @@ class Learner(ABC):
     def predict(self, item: Tensor, task: int | None = None) -> Answer:
         """`predict_many` for one input, with tile scores if the method has any."""
         return self.predict_many([item], task)[0]
+
+    def predict_long(self, bag: LongBag, task: int | None = None) -> Answer:
+        """`predict` for a bag that is still in its file."""
+        return self.predict(bag.whole(), task)
 
     @abstractmethod
     def state(self) -> State:

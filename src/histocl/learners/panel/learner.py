@@ -7,6 +7,7 @@ from torch import Tensor
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Update
+from histocl.data.long_bags import LongBag, Tiles
 from histocl.learners.base import Answer, Learner, State
 from histocl.learners.panel.lens import Lens
 from histocl.learners.panel.solving import Linear, balanced_ridge
@@ -15,6 +16,8 @@ from histocl.learners.panel.trust import Trust
 from histocl.networks.bag_network import random_tiles
 from histocl.runtime import Runtime, seeded
 from histocl.settings import PanelSettings
+
+_OUTSIDER = 1e-3  # of the likeliest task's probability; such a task's specialist is not asked
 
 
 class PanelLearner(Learner):
@@ -33,7 +36,8 @@ class PanelLearner(Learner):
         if not self.tasks:
             with seeded(self.seed, "standardiser"):
                 most = self.settings.triage.max_tiles
-                self.lens.standardiser.fit(random_tiles(e.load(), most) for e in update.train)
+                bags = (random_tiles(example.thinned(most), most) for example in update.train)
+                self.lens.standardiser.fit(bags)
         self._grow(update.classes)
         checks = {}
         for number in update.tasks:
@@ -51,18 +55,24 @@ class PanelLearner(Learner):
     def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
         return [self.predict(item, task) for item in items]
 
-    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+    def predict_long(self, bag: LongBag, task: int | None = None) -> Answer:
+        return self.predict(bag, task)
+
+    def predict(self, item: Tiles, task: int | None = None) -> Answer:
         summary = self.lens.summarise(item)
-        shares = {task: torch.tensor(1.0)} if task is not None else self._shares(summary.units)
+        shares = {task: 1.0} if task is not None else self._shares(summary.units)
         probabilities = torch.zeros(len(self.classes), dtype=torch.float64)
-        tile_scores = {}
+        tile_scores, least = {}, _OUTSIDER * max(shares.values())
         for number, share in shares.items():
-            within, tile_scores[number] = self.tasks[number].answer(item, summary)
+            if share < least:
+                within = self.tasks[number].guess(summary)
+            else:
+                within, tile_scores[number] = self.tasks[number].answer(item, summary)
             probabilities[self.classes.members(number)] = share * within
         choice = int(probabilities.argmax())
         owner = self.classes.task_of[choice] if task is None else task
         strangeness = self.tasks[owner].familiarity.strangeness(summary.sketch)
-        return Answer(probabilities, choice, strangeness, tile_scores[owner], summary.units)
+        return Answer(probabilities, choice, strangeness, tile_scores.get(owner), summary.units)
 
     def state(self) -> State:
         parts = {
@@ -97,9 +107,8 @@ class PanelLearner(Learner):
         """``[C]``: the task of each of triage's columns."""
         return torch.tensor(sorted(self.classes.task_of))
 
-    def _shares(self, units: Tensor) -> dict[int, Tensor]:
+    def _shares(self, units: Tensor) -> dict[int, float]:
         """Each task's probability."""
         columns = (self._triage(units) * self._trust.factors()).softmax(0)
-        return dict(
-            enumerate(columns.new_zeros(len(self.tasks)).index_add(0, self._owners(), columns))
-        )
+        shares = columns.new_zeros(len(self.tasks)).index_add(0, self._owners(), columns)
+        return dict(enumerate(shares.tolist()))

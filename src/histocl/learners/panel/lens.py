@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from histocl.data.long_bags import Tiles
 from histocl.learners.panel.packing import Tensors, group, nest
 from histocl.networks.standardiser import Standardiser
-from histocl.runtime import Runtime
+from histocl.runtime import Runtime, to_device
 from histocl.settings import TriageSettings
 
 _SKETCH = 256
@@ -38,9 +39,9 @@ class Lens:
         self.standardiser = Standardiser(inputs).to(runtime.device)
         self._set_signs(torch.randint(2, (inputs, settings.width)))
 
-    def summarise(self, bag: Tensor) -> Summary:
+    def summarise(self, bag: Tiles) -> Summary:
         """Of an ``[N, D]`` bag. The order of its rows plays no part."""
-        tiles = self._spread_out(bag.to(self.runtime.device))
+        tiles = to_device(self._spread_out(bag), self.runtime.device)
         units = self._units(tiles)
         mean = units.mean(0)
         picks = _evenly(len(units), _DEVIATIONS if len(units) > 1 else 0)
@@ -50,11 +51,11 @@ class Lens:
             sketch = sketch @ self._weights[:, :_SKETCH]
         return Summary(mean.cpu(), deviations.cpu(), sketch.cpu())
 
-    def along(self, bag: Tensor, direction: Tensor) -> Tensor:
+    def along(self, bag: Tiles, direction: Tensor) -> Tensor:
         """``[N]``: how far each tile's units reach in an ``[H]`` direction."""
         device = self.runtime.device
         return torch.cat(
-            [self._units(part.to(device)).cpu() @ direction for part in bag.split(_CHUNK)]
+            [self._units(to_device(part, device)).cpu() @ direction for part in bag.split(_CHUNK)]
         )
 
     def state(self) -> dict[str, Tensor]:
@@ -73,11 +74,12 @@ class Lens:
 
     def _units(self, tiles: Tensor) -> Tensor:
         with self.runtime.for_bags(tiles.numel()).autocast():
-            return (self.standardiser(tiles) @ self._weights).relu().float()
+            return (self.standardiser(tiles) @ self._weights).relu_().float()
 
-    def _spread_out(self, bag: Tensor) -> Tensor:
+    def _spread_out(self, bag: Tiles) -> Tensor:
         """At most ``max_tiles`` rows, at even ranks along one random direction."""
-        order = (bag @ (self._weights[:, 0] / self.standardiser.spread)).argsort(stable=True)
+        direction = (self._weights[:, 0] / self.standardiser.spread).cpu()
+        order = torch.cat([part @ direction for part in bag.split(_CHUNK)]).argsort(stable=True)
         return bag[order[_evenly(len(bag), self.settings.max_tiles)]]
 
 

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import cast
 
 import torch
@@ -11,17 +12,19 @@ from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from histocl.data.examples import Example, balancing_weights, in_batches
+from histocl.data.long_bags import Tiles
 from histocl.learners.panel.packing import Tensors, group, nest
 from histocl.networks.bag_network import random_tiles
 from histocl.networks.base import NO_CLASS
 from histocl.networks.gated_attention import GatedAttention, pool
 from histocl.networks.standardiser import Standardiser
 from histocl.progress import track
-from histocl.runtime import Runtime
+from histocl.runtime import Runtime, seeded, to_device
 from histocl.settings import SpecialistSettings
 
 _STEPS_PER_ROUND = (10, 200)
 _TILES_PER_STEP = 64  # at least, so that bags of one do not learn from a handful of tiles a step
+_MOST_TILES_PER_STEP, _LEAST_BAGS = 8192, 4  # long bags share a step with fewer others
 _CHUNK = 4096
 _PROBES = 32  # bags of each class on which the background is sought
 _NEARLY_ALL = 0.8
@@ -44,7 +47,8 @@ class Specialist:
     def learn(self, train: Sequence[Example], val: Sequence[Example], title: str) -> None:
         """Train on more cases, then meet the old weights in proportion to the cases of each."""
         if not self.taught:
-            self._standardiser.fit(random_tiles(e.load(), self.settings.max_tiles) for e in train)
+            most = self.settings.max_tiles
+            self._standardiser.fit(random_tiles(e.thinned(most), most) for e in train)
         best = self._train(train, val, title)
         self.taught += len(train)
         for name, weight in self._network.state_dict().items():
@@ -53,7 +57,7 @@ class Specialist:
         if self._background == NO_CLASS:
             self._background = self._find_background(train)
 
-    def read(self, bag: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, bag: Tiles) -> tuple[Tensor, Tensor]:
         """An ``[N, D]`` bag's ``[K]`` logits, and its tiles' ``[N, 1 + K]`` readings."""
         readings = self._read(self._network, bag)
         return pool(readings), readings.mean(0)
@@ -85,10 +89,10 @@ class Specialist:
         self._standardiser.load_state_dict(group(state, "standardiser"))
 
     @torch.no_grad()
-    def _read(self, network: GatedAttention, bag: Tensor) -> Tensor:
+    def _read(self, network: GatedAttention, bag: Tiles) -> Tensor:
         with self.runtime.for_bags(bag.numel()).autocast():
-            parts = (self._standardiser(p.to(self.runtime.device)) for p in bag.split(_CHUNK))
-            return torch.cat([network.read_tiles(part) for part in parts], 1).cpu()
+            parts = (to_device(part, self.runtime.device) for part in bag.split(_CHUNK))
+            return torch.cat([network.read_tiles(self._standardiser(p)) for p in parts], 1).cpu()
 
     def _find_background(self, train: Sequence[Example]) -> int:
         """The class that the bulk of the tiles speaks for, in its own bags and in another's."""
@@ -96,9 +100,8 @@ class Specialist:
         for place, label in enumerate(self.classes):
             probes = [example for example in train if example.label == label][:_PROBES]
             for example in probes:
-                votes[place, self.read(example.load())[1][:, 1:].mean(0).argmax()] += 1 / len(
-                    probes
-                )
+                _, readings = self.read(example.thinned(self.settings.max_tiles))
+                votes[place, readings[:, 1:].mean(0).argmax()] += 1 / len(probes)
         claims = votes >= _NEARLY_ALL
         found = (claims.diagonal() & (claims.sum(0) > 1)).nonzero()
         return int(found[0]) if len(found) else NO_CLASS
@@ -112,8 +115,7 @@ class Specialist:
         )
         average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(0.95)).eval()
         averaged = cast(GatedAttention, average.module)
-        batch = max(s.batch, _TILES_PER_STEP // max(len(e.load()) for e in train[:8]))
-        steps = min(max(len(train) // batch, _STEPS_PER_ROUND[0]), _STEPS_PER_ROUND[1])
+        steps, batch = self._round(train)
         chances = balancing_weights([example.label for example in train])
         present = torch.tensor([c in {example.label for example in train} for c in self.classes])
         best_loss, best_round, best = math.inf, 0, None
@@ -136,14 +138,25 @@ class Specialist:
         assert best is not None
         return best
 
+    def _round(self, train: Sequence[Example]) -> tuple[int, int]:
+        """A round's steps, and the bags of each."""
+        lengths = [len(example.load()) for example in train[:8]]
+        batch = max(self.settings.batch, _TILES_PER_STEP // max(lengths))
+        steps = min(max(len(train) // batch, _STEPS_PER_ROUND[0]), _STEPS_PER_ROUND[1])
+        tiles = fmean(map(self._tiles_kept, lengths))
+        return steps, min(batch, max(_LEAST_BAGS, int(_MOST_TILES_PER_STEP / tiles)))
+
+    def _tiles_kept(self, tiles: int) -> int:
+        return min(self.settings.max_tiles, math.ceil((1 - self.settings.tile_dropout) * tiles))
+
     def _loss(self, network: GatedAttention, batch: Sequence[Example], present: Tensor) -> Tensor:
         s, device = self.settings, self.runtime.device
         bags = []
         shifts = self._standardiser.slide_shifts(len(batch), s.slide_noise)
         for example, shift in zip(batch, shifts, strict=True):
-            bag = example.load()
-            bag = random_tiles(bag, min(s.max_tiles, math.ceil((1 - s.tile_dropout) * len(bag))))
-            bags.append(self._standardiser(bag.to(device)) + shift)
+            bag = example.thinned(s.max_tiles)
+            bag = to_device(random_tiles(bag, self._tiles_kept(len(bag))), device)
+            bags.append(self._standardiser(bag).add_(shift))
         with self.runtime.for_bags(sum(bag.numel() for bag in bags)).autocast():
             logits, focus = network(bags)
         logits = logits.float().where(present.to(device), -torch.inf)
@@ -153,9 +166,10 @@ class Specialist:
 
     def _validation_loss(self, network: GatedAttention, val: Sequence[Example]) -> float:
         logits = []
-        for bags in in_batches(example.load() for example in val):
-            readings = self._read(network, torch.cat(bags))
-            logits += [pool(own) for own in readings.split([len(bag) for bag in bags], 1)]
+        with seeded("validation"):  # the same tiles in every round
+            for bags in in_batches(example.thinned(self.settings.max_tiles) for example in val):
+                readings = self._read(network, torch.cat(bags))
+                logits += [pool(own) for own in readings.split([len(bag) for bag in bags], 1)]
         losses = F.cross_entropy(torch.stack(logits), self._targets(val), reduction="none")
         return float(losses @ balancing_weights([example.label for example in val]))
 

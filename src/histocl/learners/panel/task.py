@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from histocl.data.examples import Example
+from histocl.data.long_bags import Tiles
 from histocl.learners.panel.familiarity import Familiarity
 from histocl.learners.panel.lens import Lens, Summary
 from histocl.learners.panel.packing import Tensors, group, nest
@@ -72,14 +73,17 @@ class TaskPanel:
                 )
         return units
 
-    def answer(self, bag: Tensor, summary: Summary) -> tuple[Tensor, Tensor]:
+    def guess(self, summary: Summary) -> Tensor:
+        """``[C]`` probabilities from triage alone."""
+        return (self._linear(summary.units).double() * self._trust.factors()).softmax(0)
+
+    def answer(self, bag: Tiles, summary: Summary) -> tuple[Tensor, Tensor]:
         """``[C]`` probabilities, and the ``[N]`` tile scores for the likeliest class.
 
         Triage shares out the probability. A specialist then redivides what its own classes got;
         where a wider specialist has spoken already, in proportion to their examples.
         """
-        scores = self._linear(summary.units).double()
-        probabilities = (scores * self._trust.factors()).softmax(0)
+        scores, probabilities = self._linear(summary.units).double(), self.guess(summary)
         heard: list[Specialist] = []
         readings = []
         for voice in sorted(self._voices, key=lambda voice: -len(voice.specialist.classes)):
