@@ -43,4 +43,4 @@ class ExpertConsultation(nn.Module):
         """Eq. 3: tiles ``[B, N, D]``, real where ``mask`` ``[B, N]`` is true, to ``[B, N, W]``."""
         experts = torch.stack(list(self.experts))
         advice = torch.einsum("bt,tdw->bdw", self.weights(tiles, mask, tasks), experts)
-        return tiles @ (self.generalist + advice)
+        return tiles @ (self.generalist + advice).squeeze(0)  # one bag takes the faster product
