@@ -91,14 +91,15 @@ def test_a_cohort_that_does_not_fit_in_memory_gives_the_same_model(
     assert answers("streamed") == held
 
 
-def test_long_bags_share_a_step_with_fewer_others(monkeypatch):
+def test_long_bags_share_a_step_with_fewer_others_and_classes_take_turns(monkeypatch):
     steps, loss = [], Specialist._loss
-    monkeypatch.setattr(Specialist, "_loss", lambda *a: (steps.append(len(a[2])), loss(*a))[1])
+    monkeypatch.setattr(Specialist, "_loss", lambda *a: (steps.append(a[2]), loss(*a))[1])
     for tiles in (100, 8192):
         train = [Example(f"{n}", f"{n}", n % 2, torch.randn(tiles, WIDTH).detach) for n in range(4)]
         update = Update(Classes().extended("task", ["a", "b"]), train, [])
         learner("panel", specialist__rounds=1).learn(update)
-    assert steps == [16] * 10 + [4] * 10
+    assert [len(batch) for batch in steps] == [16] * 10 + [4] * 10
+    assert [sum(example.label for example in batch) for batch in steps[10:]] == [2] * 10
 
 
 def test_leaving_out_unlikely_tasks_specialists_barely_moves_an_answer(monkeypatch):

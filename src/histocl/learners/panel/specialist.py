@@ -116,11 +116,11 @@ class Specialist:
         average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(0.95)).eval()
         averaged = cast(GatedAttention, average.module)
         steps, batch = self._round(train)
-        chances = balancing_weights([example.label for example in train])
-        present = torch.tensor([c in {example.label for example in train} for c in self.classes])
+        labels = [example.label for example in train]
+        present = torch.tensor([c in labels for c in self.classes])
         best_loss, best_round, best = math.inf, 0, None
         for number in track(range(s.rounds), f"{title}: training the specialist"):
-            for picks in chances.multinomial(steps * batch, replacement=True).view(steps, batch):
+            for picks in _draw(labels, steps * batch, batch < s.batch).view(steps, batch):
                 optimiser.zero_grad()
                 self._loss(network, [train[i] for i in picks.tolist()], present).backward()
                 torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
@@ -175,3 +175,16 @@ class Specialist:
 
     def _targets(self, examples: Sequence[Example]) -> Tensor:
         return torch.tensor([self.classes.index(example.label) for example in examples])
+
+
+def _draw(labels: Sequence[int], count: int, in_turn: bool) -> Tensor:
+    """``count`` examples' numbers, with every class equally likely.
+
+    In a small batch the classes take turns, since a chance surplus of one would drown a lesion.
+    """
+    if not in_turn:
+        return balancing_weights(labels).multinomial(count, replacement=True)
+    numbers = torch.tensor(labels)
+    classes = numbers.unique()
+    members = (numbers == classes[torch.randperm(len(classes)), None]).float()
+    return members.multinomial(math.ceil(count / len(classes)), True).T.flatten()[:count]
