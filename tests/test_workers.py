@@ -120,3 +120,15 @@ def test_each_gpu_gets_a_worker_that_sees_it_alone(monkeypatch):
 def test_workers_and_a_scheduler_exclude_each_other():
     with pytest.raises(HistoclError, match="either --scheduler, or --workers"):
         Workers(2, "tcp://127.0.0.1:1", "cpu", "auto")
+
+
+def test_a_worker_that_is_renewed_for_its_memory_is_no_news(monkeypatch, recwarn):
+    def hoard(_):
+        sys.__dict__.setdefault("hoard", []).append(b"x" * 20_000_000)
+        time.sleep(1.1)  # loky looks at the memory once a second
+        return os.getpid()
+
+    monkeypatch.setenv("LOKY_MAX_MEMORY_LEAK_SIZE", "1e7")
+    done = list(Workers(2, None, "cpu", "auto").run(hoard, range(6)))
+    assert len({process for _, process in done}) > 2
+    assert not [found for found in recwarn if "worker" in str(found.message)]

@@ -1,6 +1,7 @@
 """Running independent jobs: here, on local processes or on a Dask cluster."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
@@ -96,6 +97,8 @@ def _on_processes(
             job = waiting.pop()
             running[pools[number].submit(work, job)] = job, number
 
+    # loky renews a worker that has grown, between two jobs. Nothing is lost, so it is no news.
+    warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
     waiting, pools = list(jobs)[::-1], [new_pool(number) for number in range(len(environments))]
     running: dict[Future[Result], tuple[Job, int]] = {}
     try:
