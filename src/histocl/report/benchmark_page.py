@@ -34,7 +34,7 @@ def _section(scenario: Mapping[str, Any], results: Mapping[str, Any]) -> dict[st
         for title, each in matrices.items()
     }
     points = {
-        f"{run['method']}\nsilhouette {run['figures']['silhouette']:.2f}": np.array(run["points"])
+        f"{run['method']}\nsilhouette {run['figures']['silhouette']:z.2f}": np.array(run["points"])
         for run in own
         if run["points"]
     }

@@ -59,7 +59,7 @@ def curves(
     for axes, (title, lines) in zip(row, panels.items(), strict=True):
         for number, scores in enumerate(lines.values()):
             axes.plot(scores, _style(number), color=_colour(number), markersize=4)
-        axes.set_xticks(range(len(updates)), [textwrap.fill(name, 11) for name in updates], size=8)
+        axes.set_xticks(range(len(updates)), [textwrap.fill(name, 12) for name in updates], size=8)
         axes.set(title=title, xlabel="after the update")
         axes.grid(alpha=0.3)
     row[0].set_ylabel(y)
