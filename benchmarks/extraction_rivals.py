@@ -1,7 +1,7 @@
 """One rival's extraction of 224-pixel tiles at 0.5 µm/px, saved as .npy. Imports no histocl.
 
 `extraction_speed.py` runs this with the Python of the rival's own environment. Every rival gets the
-same network. ``tuned`` is the fastest use of its options that we found.
+same network. ``tuned`` adds channels last, and the batch size and loader processes given.
 """
 
 import argparse
