@@ -25,10 +25,10 @@ from histocl.data.examples import Example, Update
 from histocl.learners.gradient import GradientLearner
 from histocl.learners.methods import METHODS, parse_settings
 from histocl.learners.presets import resolve_settings
-from histocl.metrics import balanced_accuracy
 from histocl.networks.base import Network, Output
 from histocl.networks.linear_head import LinearHead
 from histocl.runtime import Runtime
+from histocl.scoring.metrics import balanced_accuracy
 from histocl.strategies.cope import Cope
 
 HIDDEN, RATE, BATCH, EPOCHS, MEMORY, SEEDS = 128, 0.03, 32, 5, 200, 3

@@ -15,14 +15,14 @@ from runs import Row, arguments, once, read_rows, write_rows
 from sklearn.metrics import roc_auc_score
 
 import histocl
-from histocl.api.cohort import Cohort
-from histocl.api.planning import plan_updates
 from histocl.data.examples import Update
-from histocl.data.tables import read_table
+from histocl.intake.cohort import Cohort
+from histocl.intake.planning import plan_updates
 from histocl.learners.methods import build_learner
 from histocl.learners.presets import resolve_settings
-from histocl.learners.scoring import judge
 from histocl.runtime import Runtime
+from histocl.scoring.verdicts import judge
+from histocl.tables.labels import read_table
 
 ORDER = ["lung", "breast", "kidney", "esophagus", "testis", "cervix"]
 METHODS = ["panel", "cosformer"]

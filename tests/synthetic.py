@@ -13,8 +13,8 @@ from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
 from histocl.learners.methods import build_learner
 from histocl.learners.presets import resolve_settings
-from histocl.learners.scoring import judge
 from histocl.runtime import Runtime, derive_seed
+from histocl.scoring.verdicts import judge
 
 WIDTH = 16
 CPU = Runtime.choose("cpu", "float32")

@@ -34,4 +34,4 @@ def test_the_demo_leaves_a_folder_of_other_things_alone(run, cohort):
     before = snapshot(cohort.folder)
     result = run("demo", cohort.folder)
     assert (result.code, snapshot(cohort.folder)) == (1, before)
-    assert "not a demo's folder" in result.err
+    assert "holds other things" in result.err

@@ -13,9 +13,9 @@ from synthetic import CPU
 
 import histocl
 from histocl import HistoclError
-from histocl.slides import loading
-from histocl.slides.catalogue import ENCODERS
-from histocl.slides.encoders import Encoder, text_tower
+from histocl.slides.encoders import loading
+from histocl.slides.encoders.catalogue import ENCODERS
+from histocl.slides.encoders.encoder import Encoder, text_tower
 
 TILE = np.random.default_rng(0).integers(0, 256, (224, 224, 3), np.uint8)
 TINY = {

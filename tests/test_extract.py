@@ -26,7 +26,7 @@ from synthetic_slides import (
 import histocl
 from histocl import HistoclError
 from histocl.slides import isolation
-from histocl.slides.encoders import Encoder
+from histocl.slides.encoders.encoder import Encoder
 
 
 def status(folder):

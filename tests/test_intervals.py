@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import binom
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
-from histocl.intervals import interval, resample, weighted
-from histocl.learners.scoring import Verdicts
+from histocl.scoring.intervals import interval, resample, weighted
+from histocl.scoring.verdicts import Verdicts
 
 
 def test_weighted_figures_agree_with_scikit_learn():

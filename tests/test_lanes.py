@@ -12,8 +12,8 @@ from torch.nn import functional as F
 import histocl
 from histocl.runtime import Runtime
 from histocl.slides.embedding import reading_order
-from histocl.slides.encoders import Encoder
-from histocl.slides.tuning import fold_batch_norms
+from histocl.slides.encoders.encoder import Encoder
+from histocl.slides.encoders.tuning import fold_batch_norms
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

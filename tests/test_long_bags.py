@@ -6,10 +6,10 @@ import torch
 from synthetic import WIDTH, learner, normal, small, taught, write_bag
 
 import histocl
-from histocl.api import sources
 from histocl.data import bags, long_bags
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
+from histocl.intake import sources
 from histocl.learners.panel import learner as panel
 from histocl.learners.panel.specialist import Specialist
 

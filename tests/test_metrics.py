@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from histocl import metrics
+from histocl.scoring import metrics
 
 
 def test_balanced_accuracy_and_auroc_match_scikit_learn():

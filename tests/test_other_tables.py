@@ -4,8 +4,8 @@ import openpyxl
 import pytest
 
 from histocl import Columns, HistoclError
-from histocl.data.rows import Row
-from histocl.data.tables import scan_table
+from histocl.tables.labels import scan_table
+from histocl.tables.rows import Row
 
 ROWS = [
     Row("007", "p1", "a", None, "train"),

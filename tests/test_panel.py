@@ -9,7 +9,7 @@ from synthetic import TASKS, WIDTH, bag, examples, learner, normal, taught, upda
 import histocl
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.learners.scoring import Verdicts
+from histocl.scoring.verdicts import Verdicts
 
 HARD = 1.0  # a spread at which classes overlap
 

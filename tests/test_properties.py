@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 
 from histocl import Columns
 from histocl.data.fingerprint import Fingerprint
-from histocl.data.rows import Row
-from histocl.data.splits import deal, draw_patients, set_aside
-from histocl.data.spreadsheet import write_csv
-from histocl.data.tables import read_table, scan_table
 from histocl.store.folder import ModelFolder
 from histocl.store.manifest import Manifest, Recipe, UpdateRecord
+from histocl.tables.labels import read_table, scan_table
+from histocl.tables.rows import Row
+from histocl.tables.splits import deal, draw_patients, set_aside
+from histocl.tables.spreadsheet import write_csv
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 SPLITS = ("train", "val", "test")

@@ -8,9 +8,9 @@ from skimage.color import rgb2hsv
 from synthetic import snapshot, write_tiles
 
 import histocl
-from histocl.data.columns import Columns
-from histocl.data.tables import read_table
 from histocl.slides.stain import STAINS, domains, normalise, restain
+from histocl.tables.columns import Columns
+from histocl.tables.labels import read_table
 
 H, E = STAINS
 REST = np.cross(H, E)

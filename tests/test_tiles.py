@@ -11,12 +11,12 @@ from synthetic import TINY_RESNET, write_patchcamelyon, write_tiles
 import histocl
 from histocl import HistoclError
 from histocl.data.classes import Classes
-from histocl.data.columns import Columns
-from histocl.data.tables import read_table
 from histocl.learners.methods import METHODS
 from histocl.learners.presets import resolve_settings
 from histocl.networks.resnet import TileNetwork
 from histocl.settings import NetworkSettings
+from histocl.tables.columns import Columns
+from histocl.tables.labels import read_table
 
 FLOAT = {"device": "cpu", "precision": "float32"}
 

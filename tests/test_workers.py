@@ -17,7 +17,7 @@ from synthetic_slides import write_slide
 
 import histocl
 from histocl import HistoclError
-from histocl.slides.encoders import Encoder
+from histocl.slides.encoders.encoder import Encoder
 from histocl.workers import Workers
 
 

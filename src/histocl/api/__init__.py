@@ -1,1 +1,1 @@
-"""The steps that a user takes: extract, learn, predict, evaluate and info."""
+"""The steps that a user takes, each named after its command."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from histocl.api.paths import PathLike
 from histocl.api.reports import read_report
 from histocl.errors import HistoclError, UsageError, listing
+from histocl.intake.paths import PathLike
 from histocl.progress import log
 from histocl.store.folder import ModelFolder
 from histocl.store.manifest import Head

@@ -8,7 +8,6 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from histocl.api.paths import PathLike
 from histocl.atomic import write_text
 from histocl.bench.config import Config, read_config
 from histocl.bench.jobs import Cell, Job, plan_jobs
@@ -16,7 +15,9 @@ from histocl.bench.outcome import Outcome
 from histocl.bench.results import Run, main_mode, write_results
 from histocl.bench.run import carry_out
 from histocl.bench.study import Study
+from histocl.data.ownership import require_empty
 from histocl.errors import HistoclError, counted
+from histocl.intake.paths import PathLike
 from histocl.progress import log
 from histocl.workers import Workers
 
@@ -41,8 +42,8 @@ def benchmark(
     path, folder = Path(config), Path(out).absolute()
     settings = read_config(path)
     pool = Workers(workers, scheduler, device, precision)
-    if not (folder / "runs").is_dir() and (folder.is_file() or any(folder.glob("*"))):
-        raise HistoclError(f"{out}: this exists and holds other things. Name a new folder.")
+    if not (folder / "runs").is_dir():
+        require_empty(Path(out))
     (folder / "runs").mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(folder / _LOCK, timeout=0), pool.connected():

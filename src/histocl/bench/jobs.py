@@ -9,11 +9,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from histocl.api.encoding import DEFAULT_TILE_ENCODER
 from histocl.bench.config import Config, Scenario, Variant
 from histocl.bench.scenarios import Stage, cut
 from histocl.bench.study import Files, Study
 from histocl.errors import HistoclError, listing
+from histocl.intake.encoding import DEFAULT_TILE_ENCODER
 from histocl.learners.methods import PANEL, is_file
 from histocl.learners.presets import learns_pixels, resolve_settings
 

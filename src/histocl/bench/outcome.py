@@ -1,11 +1,7 @@
 """What one run measured. It is stored as JSON, which is how a benchmark resumes."""
 
-from typing import Literal
-
+from histocl.scoring.verdicts import Mode
 from histocl.settings import Record
-
-Mode = Literal["class_il", "task_il"]
-MODES: tuple[Mode, ...] = ("class_il", "task_il")
 
 Figures = dict[str, float | None]
 """``accuracy``, ``balanced_accuracy`` and ``auroc``, as fractions."""

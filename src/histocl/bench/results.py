@@ -8,13 +8,14 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-from histocl import metrics
 from histocl.atomic import write_text
 from histocl.bench.config import Config, Scenario
 from histocl.bench.jobs import Cell, Job
-from histocl.bench.outcome import MODES, Mode, Outcome
-from histocl.data.spreadsheet import write_csv
+from histocl.bench.outcome import Outcome
 from histocl.report.benchmark_page import benchmark_page
+from histocl.scoring import metrics
+from histocl.scoring.verdicts import MODES, Mode
+from histocl.tables.spreadsheet import write_csv
 
 _SCORES = ("accuracy", "balanced_accuracy", "auroc")
 _PLAIN = (

@@ -9,25 +9,26 @@ from itertools import groupby
 from typing import cast
 
 import numpy as np
+import timm  # noqa: F401 (here, so that no run is timed with its import)
 
-from histocl.api.agreement import Agreement
-from histocl.api.sources import EmbeddedTiles, FeatureFiles, Source, TilePixels
 from histocl.bench.embedding import describe_features
 from histocl.bench.jobs import Job
-from histocl.bench.outcome import MODES, Figures, Mode, Outcome
+from histocl.bench.outcome import Figures, Outcome
 from histocl.bench.study import Files
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.examples import Example, Update
-from histocl.data.rows import Row
+from histocl.intake.agreement import Agreement
+from histocl.intake.sources import EmbeddedTiles, FeatureFiles, Source, TilePixels
 from histocl.learners.base import Answer, Learner
 from histocl.learners.gradient import GradientLearner
 from histocl.learners.methods import JOINT, build_learner
-from histocl.learners.scoring import Verdicts, ask, mean_scores
 from histocl.networks.base import NO_CLASS
 from histocl.progress import quietly
 from histocl.runtime import Runtime
+from histocl.scoring.verdicts import MODES, Mode, Verdicts, ask, mean_scores
 from histocl.settings import pixel_side
-from histocl.slides.encoders import Encoder
+from histocl.slides.encoders.encoder import Encoder
+from histocl.tables.rows import Row
 
 _ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads would share torch's random numbers
 
@@ -108,9 +109,7 @@ class _Run:
         return build_learner(job.method, job.settings, width, job.cell.seed, self.runtime)
 
     def _ask(self, learner: Learner, examples: Sequence[Example], classes: Classes) -> Answers:
-        untold = ask(learner, examples, classes, False, "Scoring")
-        told = ask(learner, examples, classes, True, "Scoring") if classes.tasks[1:] else untold
-        return {"class_il": untold, "task_il": told}
+        return dict(zip(MODES, ask(learner, examples, classes, "Scoring"), strict=True))
 
     def _untrained(self) -> dict[Mode, list[Figures]]:
         """An untrained network's scores; for a method without one network, those of guessing."""

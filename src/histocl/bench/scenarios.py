@@ -10,10 +10,10 @@ import numpy as np
 
 from histocl.bench.config import Scenario
 from histocl.data.classes import Classes, spelling_key
-from histocl.data.rows import Row
-from histocl.data.splits import deal
 from histocl.errors import HistoclError, listing
 from histocl.runtime import derive_seed
+from histocl.tables.rows import Row
+from histocl.tables.splits import deal
 
 _PARTS = 5
 

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from histocl.api.cohort import Cohort
-from histocl.api.staining import stain
+from histocl.api.stain import stain
 from histocl.bench.config import Config, Data
 from histocl.data.classes import Classes, spelling_key
-from histocl.data.columns import Columns
-from histocl.data.problems import SKIP_MISSING, settle
-from histocl.data.row_checks import leaks
-from histocl.data.rows import Row
-from histocl.data.splits import draw_patients, set_aside, shuffled
-from histocl.data.tables import Table, scan_table
 from histocl.errors import HistoclError, listing
+from histocl.intake.cohort import Cohort
 from histocl.progress import log
 from histocl.runtime import Runtime, derive_seed
+from histocl.tables.columns import Columns
+from histocl.tables.labels import Table, scan_table
+from histocl.tables.problems import SKIP_MISSING, settle
+from histocl.tables.row_checks import leaks
+from histocl.tables.rows import Row
+from histocl.tables.splits import draw_patients, set_aside, shuffled
 
 _TEST_SHARE = 0.2
 

@@ -9,9 +9,9 @@ import typer
 
 import histocl
 from histocl.cli import options as o
-from histocl.cli import printing
 from histocl.cli.options import option
-from histocl.cli.upkeep_printing import show_problems
+from histocl.cli.output import summaries as printing
+from histocl.cli.output.upkeep import show_problems
 
 
 def demo(
@@ -98,7 +98,9 @@ def stain(
     table: o.Table,
     out: Annotated[Path, option("The folder for the tiles and their table.", "DIR")],
     macenko: Annotated[bool, option("Normalise the tiles first.", None, "--macenko")] = False,
-    shift: Annotated[bool, option("Without it, tiles are only normalised.")] = True,
+    no_shift: Annotated[
+        bool, option("Keep one domain: for --macenko alone.", None, "--no-shift")
+    ] = False,
     printed_fading: Annotated[
         bool,
         option(
@@ -118,7 +120,7 @@ def stain(
         table,
         out,
         macenko=macenko,
-        shift=shift,
+        shift=not no_shift,
         printed_fading=printed_fading,
         seed=seed,
         columns=columns,

@@ -9,9 +9,9 @@ import typer
 
 import histocl
 from histocl.cli import options as o
-from histocl.cli import score_printing as printing
 from histocl.cli.options import option
-from histocl.cli.sheet import refuse_bad_target, write_predictions
+from histocl.cli.output import scores as printing
+from histocl.cli.output.predictions import refuse_bad_target, write_predictions
 
 _REPORT = "Before and after"
 _METHODS = (
@@ -56,7 +56,9 @@ def learn(
             panel=_REPORT,
         ),
     ] = None,
-    report: Annotated[bool, option("Score each update, before and after.", panel=_REPORT)] = True,
+    no_report: Annotated[
+        bool, option("Score nothing.", None, "--no-report", panel=_REPORT)
+    ] = False,
     id_column: o.IdColumn = None,
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,
@@ -91,7 +93,7 @@ def learn(
         allow_leaks=allow_leaks,
         check_on=[o.parse_check_table(text) for text in check_on or []],
         max_drop=max_drop,
-        report=report,
+        report=not no_report,
         device=device,
         precision=precision,
     )

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from histocl.data.columns import Columns
 from histocl.errors import UsageError
+from histocl.tables.columns import Columns
 
 _COLUMNS = "Other column names"
 _HARDWARE = "Hardware"

@@ -8,8 +8,8 @@ import typer
 
 import histocl
 from histocl.cli import options as o
-from histocl.cli import upkeep_printing as printing
 from histocl.cli.options import option
+from histocl.cli.output import upkeep as printing
 from histocl.errors import counted, listing
 
 

@@ -1,1 +1,1 @@
-"""Tables, bags, splits and classes."""
+"""Bags, classes and examples, and the files that hold them."""

@@ -99,3 +99,8 @@ def balancing_weights(labels: Sequence[int]) -> Tensor:
     numbers = torch.tensor(labels)
     weights = 1 / numbers.bincount()[numbers]
     return weights / weights.sum()
+
+
+def random_tiles(bag: Tensor, most: int) -> Tensor:
+    """At most ``most`` rows of an ``[N, D]`` bag, in their own order."""
+    return bag if len(bag) <= most else bag[torch.randperm(len(bag))[:most].sort().values]

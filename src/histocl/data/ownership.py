@@ -30,6 +30,12 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
         )
 
 
+def require_empty(folder: Path) -> None:
+    """Refuse to fill a folder that holds anything."""
+    if folder.is_file() or any(folder.glob("*")):
+        raise HistoclError(f"{folder}: this exists and holds other things. Name a new folder.")
+
+
 def write_png(path: Path, image: Image.Image) -> None:
     """Save a picture with the mark, and no other metadata."""
     notes = PngInfo()

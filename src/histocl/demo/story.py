@@ -1,17 +1,18 @@
 """The demo's steps, each through the public API."""
 
-import csv
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from histocl.api.evaluation import evaluate
-from histocl.api.extraction import extract
-from histocl.api.learning import learn
+from histocl.api.evaluate import evaluate
+from histocl.api.extract import extract
+from histocl.api.learn import learn
+from histocl.data.ownership import require_empty
 from histocl.demo.drawing import Pattern, draw_slide
 from histocl.errors import HistoclError
 from histocl.progress import log, quietly, track
 from histocl.runtime import derive_seed
+from histocl.tables.spreadsheet import write_csv
 
 TASKS = {
     "size": {"small": Pattern(radius=3.5, groups=70), "large": Pattern(radius=9, groups=25)},
@@ -55,8 +56,8 @@ def _claim(folder: Path) -> None:
     if (folder / _MARK).is_file():
         for name in ("features", *METHODS):
             shutil.rmtree(folder / name, ignore_errors=True)
-    elif folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise HistoclError(f"{folder}: this exists and is not a demo's folder. Name a new one.")
+    else:
+        require_empty(folder)
     folder.mkdir(parents=True, exist_ok=True)
     note = "`histocl demo` drew these slides. Running it again replaces its features and models.\n"
     (folder / _MARK).write_text(note, encoding="utf-8")
@@ -73,8 +74,7 @@ def _draw_cohort(folder: Path) -> tuple[Path, Path]:
     for name, task, label, _ in track(rows, "Drawing"):
         draw_slide(folder / "slides" / f"{name}.tiff", TASKS[task][label], derive_seed(name))
     table = folder / "slides.csv"
-    with table.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("slide_id", "task", "label", "split"), *rows])
+    write_csv(table, [("slide_id", "task", "label", "split"), *rows])
     return table, folder / "slides" / f"{rows[len(SPLITS) - 1][0]}.tiff"
 
 

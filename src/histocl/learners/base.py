@@ -54,6 +54,10 @@ class Learner(ABC):
         """`predict_many` for one input, with tile scores if the method has any."""
         return self.predict_many([item], task)[0]
 
+    def predict_both(self, items: Sequence[Tensor], task: int) -> tuple[list[Answer], list[Answer]]:
+        """`predict_many` with the task not told, and told. The two may share their work."""
+        return self.predict_many(items), self.predict_many(items, task)
+
     def predict_long(self, bag: LongBag, task: int | None = None) -> Answer:
         """`predict` for a bag that is still in its file."""
         return self.predict(bag.whole(), task)
@@ -61,6 +65,10 @@ class Learner(ABC):
     @abstractmethod
     def state(self) -> State:
         """Everything learned so far."""
+
+    def changed_state(self, update: Update) -> State:
+        """At least those parts of `state` that the update, just learned, has changed."""
+        return self.state()
 
     @abstractmethod
     def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:

@@ -98,6 +98,12 @@ class GradientLearner(Learner):
     def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
         return self._answer(items, task)[0]
 
+    def predict_both(self, items: Sequence[Tensor], task: int) -> tuple[list[Answer], list[Answer]]:
+        if self.settings.network.task_hint:
+            return super().predict_both(items, task)
+        untold, output = self._answer(items, None)
+        return untold, self._answer(items, task, output)[0]
+
     @torch.no_grad()
     def predict(self, item: Tensor, task: int | None = None) -> Answer:
         (answer,), output = self._answer([item], task)
@@ -110,10 +116,14 @@ class GradientLearner(Learner):
         )
 
     @torch.no_grad()
-    def _answer(self, items: Sequence[Tensor], task: int | None) -> tuple[list[Answer], Output]:
+    def _answer(
+        self, items: Sequence[Tensor], task: int | None, output: Output | None = None
+    ) -> tuple[list[Answer], Output]:
+        """``output`` is the network's reading of the items, if they have been read already."""
+        tasks = None if task is None else torch.full((len(items),), task)
         allowed = None if task is None else self.history[-1].mask(task)
         with self._runtime_for(items).autocast():
-            output = self.network(items, None if task is None else torch.full((len(items),), task))
+            output = output or self.network(items, tasks)
             features = output.features().float().cpu()
             if not self._by_means:
                 scores = output.scores(allowed)

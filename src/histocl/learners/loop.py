@@ -5,7 +5,6 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 import torch
-from timm.optim import Lookahead
 from torch import Tensor
 
 from histocl.data.examples import Example, Update, balancing_weights
@@ -73,6 +72,8 @@ def make_optimiser(
     weights: Mapping[str, Tensor], old: Collection[str], settings: TrainingSettings
 ) -> torch.optim.Optimizer:
     """A fresh optimiser, in which the ``old`` weights have a rate of their own."""
+    from timm.optim import Lookahead  # takes seconds, which a prediction should not wait for
+
     rate, decay = settings.rate, settings.weight_decay
     groups: list[dict[str, object]] = [
         {"params": [w for name, w in weights.items() if name not in old]},

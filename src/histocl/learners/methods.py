@@ -28,7 +28,6 @@ from histocl.strategies.online_ewc import OnlineEwc
 from histocl.strategies.past_to_present import PastToPresent
 
 PANEL, COSFORMER, JOINT, SEPARATE = "panel", "cosformer", "joint", "separate"
-DEFAULT_METHOD = PANEL
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from histocl.data.classes import Classes
-from histocl.data.examples import Update
+from histocl.data.examples import Update, random_tiles
 from histocl.networks.base import Network, Output
 from histocl.networks.consultation import ExpertConsultation
 from histocl.networks.linear_head import LinearHead
@@ -113,8 +113,3 @@ class BagNetwork(Network):
                     group, padding = [], 0
             group.append(index)
         yield group
-
-
-def random_tiles(bag: Tensor, most: int) -> Tensor:
-    """At most ``most`` rows of an ``[N, D]`` bag, in their own order."""
-    return bag if len(bag) <= most else bag[torch.randperm(len(bag))[:most].sort().values]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import timm
 import torch
 from torch import Tensor
 
@@ -13,15 +12,17 @@ from histocl.hub import fetching, timm_model
 from histocl.networks.base import Network, Output
 from histocl.networks.linear_head import LinearHead
 from histocl.settings import NetworkSettings
+from histocl.slides.encoders.catalogue import IMAGENET
 
-_MEAN = 255 * torch.tensor(timm.data.IMAGENET_DEFAULT_MEAN)
-_STD = 255 * torch.tensor(timm.data.IMAGENET_DEFAULT_STD)
+_MEAN, _STD = 255 * torch.tensor(IMAGENET)
 
 
 class TileNetwork(Network):
     """Classifies ``[S, S, 3]`` uint8 images."""
 
     def __init__(self, settings: NetworkSettings) -> None:
+        import timm  # takes seconds, and a model of bags needs none
+
         super().__init__()
         self.settings = settings
         self.body = timm.create_model("resnet18", num_classes=0)

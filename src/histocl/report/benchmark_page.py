@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from histocl.report import figures
-from histocl.report.templates import render
+from histocl.report.rendering import render
+from histocl.report.wording import MODE_TITLES
 
-_MODES = {"class_il": "task not told", "task_il": "task told"}
+_MODES = {mode: f"task {title}" for mode, title in MODE_TITLES.items()}
 
 
 def benchmark_page(results: Mapping[str, Any]) -> str:

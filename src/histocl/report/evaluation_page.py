@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.metrics import roc_curve
 
 from histocl.data.classes import Classes
-from histocl.learners.scoring import Verdicts
-from histocl.metrics import reliability
 from histocl.report import figures, wording
-from histocl.report.templates import render
+from histocl.report.rendering import render
+from histocl.scoring.metrics import reliability
+from histocl.scoring.verdicts import Verdicts
 
 
 def evaluation_page(

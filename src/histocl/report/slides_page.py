@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from histocl.report.heatmap import palette
-from histocl.report.templates import render
+from histocl.report.rendering import render
 
 
 @dataclass

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from histocl.report import wording
-from histocl.report.templates import render
+from histocl.report.rendering import render
 
 
 def update_page(report: Mapping[str, Any]) -> str:

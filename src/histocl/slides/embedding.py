@@ -8,7 +8,7 @@ from torch import Tensor
 
 from histocl.errors import HistoclError
 from histocl.progress import track
-from histocl.slides.encoders import Encoder
+from histocl.slides.encoders.encoder import Encoder
 from histocl.slides.lanes import in_lanes
 from histocl.slides.reader import Slide
 from histocl.slides.tiling import Tiling

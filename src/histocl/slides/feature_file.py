@@ -11,7 +11,7 @@ from histocl.data.bags import FORMAT
 from histocl.data.fingerprint import Fingerprint, Scale
 from histocl.errors import HistoclError
 from histocl.slides.embedding import embed_tiles
-from histocl.slides.encoders import Encoder
+from histocl.slides.encoders.encoder import Encoder
 from histocl.slides.finding import SlideFile
 from histocl.slides.reader import Slide
 from histocl.slides.tiling import Tiling

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from histocl.slides.encoders import Encoder
+from histocl.slides.encoders.encoder import Encoder
 from histocl.slides.reader import Slide
 
 _MOST_LANES = 8

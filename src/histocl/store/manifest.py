@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 from pydantic import StringConstraints
 
 from histocl.data.classes import Classes
-from histocl.data.columns import Columns
 from histocl.data.fingerprint import Fingerprint, Scale
 from histocl.settings import Record
 from histocl.store.ledger import Identity
+from histocl.tables.columns import Columns
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 PartName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]+$")]

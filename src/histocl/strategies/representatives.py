@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from sklearn.cluster import KMeans
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -39,6 +38,8 @@ def importance(bag: Tensor, target: Tensor) -> float:
 
 def best_of_each_cluster(means: Tensor, scores: Sequence[float], clusters: int) -> list[int]:
     """Eq. 13: k-means on the bags' ``[B, D]`` means; the index of each cluster's top score."""
+    from sklearn.cluster import KMeans  # slow to import, and prediction needs none
+
     clusters = min(clusters, len(means.unique(dim=0)))
     seed = int(torch.randint(2**31, ()))
     groups = KMeans(clusters, n_init=10, random_state=seed).fit_predict(means.numpy())

@@ -1,5 +1,6 @@
 """Whether a bag looks like those that a task was taught."""
 
+import copy
 import math
 from collections.abc import Sequence
 
@@ -64,7 +65,7 @@ class Familiarity:
             self._sums.load_state(sums)
 
     def _fit(self, before: Sums, sketches: Tensor, labels: Tensor) -> Sums:
-        sums = before.copy()
+        sums = copy.deepcopy(before)
         sums.expect(labels.bincount(minlength=len(before.counts)))
         sums.add(sketches, labels)
         root = regularised_root(sums.covariance(), self.settings.ridge)

@@ -1,19 +1,19 @@
 """The panel as a `Learner`: p(class) = p(task, from triage) x p(class, from the task's panel)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
 
 from histocl.data.classes import Classes
-from histocl.data.examples import Update
+from histocl.data.examples import Update, random_tiles
 from histocl.data.long_bags import LongBag, Tiles
 from histocl.learners.base import Answer, Learner, State
-from histocl.learners.panel.lens import Lens
+from histocl.learners.panel.lens import Lens, Summary
 from histocl.learners.panel.solving import Linear, balanced_ridge
 from histocl.learners.panel.task import TaskPanel
 from histocl.learners.panel.trust import Trust
-from histocl.networks.bag_network import random_tiles
 from histocl.runtime import Runtime, seeded
 from histocl.settings import PanelSettings
 
@@ -59,7 +59,21 @@ class PanelLearner(Learner):
         return self.predict(bag, task)
 
     def predict(self, item: Tiles, task: int | None = None) -> Answer:
+        return self._answers(item, [task])[0]
+
+    def predict_both(self, items: Sequence[Tensor], task: int) -> tuple[list[Answer], list[Answer]]:
+        pairs = [self._answers(item, [None, task]) for item in items]
+        return [untold for untold, _ in pairs], [told for _, told in pairs]
+
+    def _answers(self, item: Tiles, tasks: Sequence[int | None]) -> list[Answer]:
+        """One for each way of telling the task. No specialist reads the bag twice."""
         summary = self.lens.summarise(item)
+        consult = cache(lambda number: self.tasks[number].answer(item, summary))
+        return [self._answer(summary, consult, task) for task in tasks]
+
+    def _answer(
+        self, summary: Summary, consult: Callable[[int], tuple[Tensor, Tensor]], task: int | None
+    ) -> Answer:
         shares = {task: 1.0} if task is not None else self._shares(summary.units)
         probabilities = torch.zeros(len(self.classes), dtype=torch.float64)
         tile_scores, least = {}, _OUTSIDER * max(shares.values())
@@ -67,7 +81,7 @@ class PanelLearner(Learner):
             if share < least:
                 within = self.tasks[number].guess(summary)
             else:
-                within, tile_scores[number] = self.tasks[number].answer(item, summary)
+                within, tile_scores[number] = consult(number)
             probabilities[self.classes.members(number)] = share * within
         choice = int(probabilities.argmax())
         owner = self.classes.task_of[choice] if task is None else task
@@ -75,12 +89,18 @@ class PanelLearner(Learner):
         return Answer(probabilities, choice, strangeness, tile_scores.get(owner), summary.units)
 
     def state(self) -> State:
+        return self._parts(range(len(self.tasks)))
+
+    def changed_state(self, update: Update) -> State:
+        return self._parts(update.tasks)
+
+    def _parts(self, tasks: Iterable[int]) -> State:
         parts = {
             "lens": self.lens.state(),
             "triage": {**vars(self._triage), "trust": self._trust.losses},
         }
-        for number, task in enumerate(self.tasks):
-            parts[f"task-{number}"], parts[f"sums-{number}"] = task.state()
+        for number in tasks:
+            parts[f"task-{number}"], parts[f"sums-{number}"] = self.tasks[number].state()
         return parts
 
     def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:

@@ -11,10 +11,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from histocl.data.examples import Example, balancing_weights, in_batches
+from histocl.data.examples import Example, balancing_weights, in_batches, random_tiles
 from histocl.data.long_bags import Tiles
 from histocl.learners.panel.packing import Tensors, group, nest
-from histocl.networks.bag_network import random_tiles
 from histocl.networks.base import NO_CLASS
 from histocl.networks.gated_attention import GatedAttention, pool
 from histocl.networks.standardiser import Standardiser

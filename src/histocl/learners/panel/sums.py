@@ -1,7 +1,5 @@
 """Running sums over one task's examples, from which triage is solved."""
 
-import copy
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -57,10 +55,6 @@ class Sums:
     def covariance(self) -> Tensor:
         """``[H, H]``. After loading, only its lower triangle is right."""
         return self.scatter.double() / self.mass
-
-    def copy(self) -> "Sums":
-        """Sums that can be added to without changing these."""
-        return copy.deepcopy(self)
 
     def state(self) -> dict[str, Tensor]:
         """The scatter is symmetric, so half of it is stored."""

@@ -1,0 +1,117 @@
+"""What a model is and holds, and what is wrong with an input, for people to read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from histocl.cli.output.tables import show_table
+from histocl.errors import counted, listing
+from histocl.settings import pixel_side
+
+if TYPE_CHECKING:
+    from histocl import Forgetting, Problem
+
+
+def show_problems(problems: Sequence["Problem"]) -> None:
+    """Each problem. An error's ids are all listed, since each needs mending."""
+    for problem in problems:
+        lines = [f"{problem.severity.capitalize()}: {problem}"]
+        if problem.severity == "error" and any(n not in problem.message for n in problem.ids):
+            lines += [f"    {name}" for name in problem.ids]
+        print("\n".join(lines).encode(errors="backslashreplace").decode())
+    errors = sum(problem.severity == "error" for problem in problems)
+    print(f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}.")
+
+
+def show_info(info: Mapping[str, Any]) -> None:
+    """A model's recipe, classes, history and patient data."""
+    made = info["features"]
+    print(
+        f"Version {info['version']}: {info['method']}, preset {info['preset']}, seed {info['seed']}"
+        + ("; an export, for prediction only" if info["exported"] else "")
+    )
+    if side := pixel_side(info["settings"]):
+        print(f"Learns tiles: a ResNet-18 on their pixels, resized to {side} x {side}")
+    else:
+        encoder = made["encoder"] or "not recorded"
+        print(f"Learns {info['inputs']}: features of width {made['width']}, encoder {encoder}")
+    own, whole = sum(info["bytes"].values()) / 1e6, info["folder_bytes"] / 1e6
+    print(f"Size: {own:.1f} MB; the whole folder, {whole:.1f} MB\n")
+    rows = []
+    for task, found in info["tasks"].items():
+        labels = "\n".join(f"{label} ({size})" for label, size in found["labels"].items())
+        scale = found["scale"] and "{tile} px at {mpp:.3g} µm/px".format(**found["scale"])
+        rows.append([task, labels, scale or "not recorded", found["cases"]])
+    show_table(["task", "classes (examples)", "tiles", "patients"], rows, left=3)
+    print()
+    _show_history(info)
+    print("\nPatient data in the folder:")
+    for line in _patient_data(info):
+        print(f"- {line}")
+
+
+def _show_history(info: Mapping[str, Any]) -> None:
+    """The stored versions, and the pruned ones that led to this one."""
+    line = [None, *(update["version"] for update in info["updates"])]
+    pruned = {u["version"]: {**u, "parent": p} for u, p in zip(info["updates"], line, strict=False)}
+    stored = {each["version"]: each for each in info["versions"]}
+    rows = []
+    for number, each in sorted((pruned | stored).items()):
+        state = "not stored" if number not in stored else "held back" * each["held_back"]
+        state = "current" if number == info["current"] else state
+        sizes = each["train"], each["val"], f"{each['seconds']:.0f}"
+        rows.append(
+            [number, each["parent"] or "", state, each["created"][:10], each["task"], *sizes]
+        )
+    show_table(["version", "parent", "", "date", "task", "train", "val", "seconds"], rows, left=5)
+
+
+def _patient_data(info: Mapping[str, Any]) -> Iterable[str]:
+    held, noun = info["patient_data"], info["inputs"].removesuffix("s")
+    if held["ids"]:
+        yield f"the ids of {counted(held['ids'], noun)} and {counted(held['patients'], 'patient')}"
+    if held["examples"]:
+        owners = sorted({example["case_id"] for example in held["examples"]})
+        content = "pixels" if pixel_side(info["settings"]) else "features"
+        yield (
+            f"the {content} of {counted(len(held['examples']), noun)} kept for replay,"
+            f" {info['memory']} of them in this version. Their patients: {listing(owners)}"
+        )
+    else:
+        yield f"no {noun} kept for replay"
+    if any(part.startswith("sums") for part in info["bytes"]):
+        yield f"running sums over each task's {noun}s, which can show whether one was used"
+    yield "weights, which were fitted to patients' data and are not anonymous"
+    if held["forgotten"]:
+        yield f"the list of patients named to `forget`: {listing(held['forgotten'])}"
+
+
+def show_forgetting(result: "Forgetting", method: str) -> None:
+    """What was removed, and plainly what was not."""
+    if ids := sorted({name for names in result.removed.values() for name in names}):
+        where = _versions(result.removed)
+        print(f"{result.case}: removed {counted(len(ids), 'stored example')} from {where}.")
+    else:
+        print(f"{result.case}: no version stores an example of this patient.")
+    if result.trained:
+        remains = "weights and running sums" if method == "panel" else "weights"
+        print(f"Trained on them: {_versions(result.trained)}.")
+        print(f"  Their influence stays in the {remains}; histocl cannot take it out.")
+    if result.validated:
+        print(f"Validated on them: {_versions(result.validated)}.")
+        print("  They helped to decide when training stopped, and how confident to be.")
+    if result.untouched:
+        print(f"Never learned from them: {_versions(result.untouched)}.")
+    if result.trained or result.validated:
+        start = "roll back to one of those" if result.untouched else "start a new model"
+        end = "prune the rest" if result.untouched else "delete this one"
+        print(f"For a model free of them, {start}, learn again without them, and {end}.")
+    print("Their ids stay in the ledger. Feature files, exports and backups were not touched.")
+
+
+def _versions(numbers: Iterable[int]) -> str:
+    """``versions 1-3, 5``."""
+    found = sorted(numbers)
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(found), lambda p: p[1] - p[0])]
+    spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return f"version{'s' * (len(found) > 1)} {', '.join(spans)}"

@@ -1,0 +1,148 @@
+"""Turning whatever `predict` is given into bags that fit the model."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from histocl.data.bags import pick_file, read_bag
+from histocl.data.fingerprint import Scale
+from histocl.data.long_bags import LongBag, Tiles
+from histocl.data.names import FEATURE_SUFFIXES, IMAGE_SUFFIXES
+from histocl.data.places import Places, read_places
+from histocl.errors import HistoclError, UsageError, counted, listing
+from histocl.intake.agreement import Agreement
+from histocl.intake.encoding import model_encoder, refuse_encoder
+from histocl.intake.paths import PathLike, gather, require_file
+from histocl.intake.selection import Input, select
+from histocl.progress import log
+from histocl.runtime import Runtime
+from histocl.settings import pixel_side
+from histocl.slides.embedding import embed_tiles
+from histocl.slides.encoders.encoder import Encoder
+from histocl.slides.finding import SlideFile
+from histocl.slides.reader import Slide
+from histocl.slides.tiles import read_pixels, read_tile, tile_exists
+from histocl.slides.tiling import find_tiles
+from histocl.store.manifest import Manifest
+from histocl.tables import patchcamelyon
+
+
+class InputReader:
+    """Reads feature files, and embeds slides or tiles as the model's own were embedded."""
+
+    def __init__(
+        self,
+        model: Manifest,
+        task: str | None,
+        runtime: Runtime,
+        encoder: str | None,
+        mpp: float | None,
+    ) -> None:
+        self._model, self._task, self._runtime = model, task, runtime
+        self._folder, self._mpp = encoder, mpp
+        self._of_tiles = model.recipe.inputs == "tiles"
+        self._agreement = Agreement(model)
+        self._side = pixel_side(model.recipe.settings)
+        if self._side:
+            refuse_encoder(encoder)
+
+    def find(
+        self,
+        given: PathLike | Iterable[PathLike],
+        slide_list: PathLike | None,
+        slide_mpp: float | None,
+    ) -> list[Input]:
+        """The inputs. Loads the encoder if one of them needs it."""
+        if not self._of_tiles:
+            inputs = select(given, slide_list, slide_mpp, with_features=True)
+        elif slide_list or slide_mpp:
+            raise UsageError("The model learned tiles. Leave out --list and --slide-mpp.")
+        else:
+            inputs = [found for file in gather(given, IMAGE_SUFFIXES) for found in _tiles(file)]
+        raw = (tile_exists(i.slide.path) for i in inputs if i.slide and not i.features)
+        if not self._side and any(raw):
+            _ = self._encoder, self._of_tiles or self._scale
+        return inputs
+
+    def read(self, found: Input) -> tuple[Tiles, Places | None]:
+        """One input's ``[N, D]`` bag or its pixels, and where its tiles lie."""
+        if not found.files():
+            raise HistoclError(f"{found.id}: the list names this slide, but it was not found.")
+        for path in found.features or found.files():
+            if not tile_exists(path):
+                require_file(path)
+        if self._side:
+            return read_pixels(found.files()[0], self._side), None
+        if found.features:
+            path = pick_file(list(found.features))
+            bag = self._read_features(path)
+            places = read_places([path, *found.features], len(bag))
+            return bag, places and places.in_pixels(_scan_mpp(found) if places.in_microns else None)
+        assert found.slide
+        if self._of_tiles:
+            return self._encoder.embed([read_tile(found.slide.path)]), None
+        return self._embed(found.slide)
+
+    def _embed(self, source: SlideFile) -> tuple[Tensor, Places]:
+        with Slide(source.path, source.mpp) as slide:
+            tiling = find_tiles(slide, self._scale)
+            corners, bags = zip(
+                *embed_tiles(slide, tiling, self._scale.tile, self._encoder), strict=True
+            )
+        if damaged := int(tiling.kept.sum()) - sum(map(len, bags)):
+            log.warning("%s: left out %s.", source.id, counted(damaged, "damaged tile"))
+        return torch.cat(bags), Places(np.concatenate(corners), tiling.side, bounds=slide.bounds)
+
+    def _read_features(self, path: Path) -> Tiles:
+        long = LongBag.find(path)
+        bag = long.piece(0) if long else read_bag(path)
+        if self._of_tiles and len(bag.features) > 1:
+            raise HistoclError(f"{path.name}: this is a slide's bag, but the model learned tiles.")
+        self._agreement.admit_encoder(path.name, bag.fingerprint)
+        scales = self._model.scales()
+        tasks = [self._task] if self._task else self._model.classes().tasks
+        if bag.scale and all(t in scales and not scales[t].matches(bag.scale) for t in tasks):
+            self._agreement.admit_scale(path.name, bag.scale, tasks[0])
+        return long or bag.features
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return model_encoder(self._model, self._folder, self._runtime)
+
+    @cached_property
+    def _scale(self) -> Scale:
+        known = {t: s for t, s in self._model.scales().items() if self._task in (None, t)}
+        if not known:
+            raise HistoclError("The features of this task recorded no scale. Give feature files.")
+        fitting = [
+            scale
+            for scale in known.values()
+            if self._mpp is None or scale.matches(Scale(mpp=self._mpp, tile=scale.tile))
+        ]
+        if not fitting or not all(scale.matches(fitting[0]) for scale in fitting):
+            options = listing((f"{task} ({scale})" for task, scale in known.items()), 20)
+            raise UsageError(f"Pick the scale for tiling with --task or --mpp: {options}.")
+        return fitting[0]
+
+
+def _scan_mpp(found: Input) -> float | None:
+    if found.slide and not found.mpp:
+        with suppress(HistoclError), Slide(found.slide.path) as slide:
+            return slide.stated_mpp
+    return found.mpp
+
+
+def _tiles(file: Path) -> list[Input]:
+    """A tile's id is its path, since tiles in different class folders often share a name."""
+    if patchcamelyon.is_images(file):
+        paths = patchcamelyon.tiles_in(file)
+    elif file.suffix.lower() in FEATURE_SUFFIXES:
+        return [Input(file.as_posix(), features=(file,))]
+    else:
+        paths = [file]
+    return [Input(path.as_posix(), SlideFile(path.as_posix(), (path,))) for path in paths]

@@ -1,0 +1,95 @@
+"""The slides and feature files that a user means by files, folders and a list."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from histocl.data.bags import group_by_slide, lacks_features
+from histocl.data.fingerprint import check_mpp
+from histocl.data.names import FEATURE_SUFFIXES, PLAIN_SUFFIXES, SLIDE_SUFFIXES, slide_id
+from histocl.errors import UsageError
+from histocl.intake.paths import PathLike, gather, require_file
+from histocl.slides.finding import SlideFile, as_slides, without_companions
+from histocl.tables.slide_list import read_slide_list
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".txt")
+
+
+@dataclass(frozen=True)
+class Input:
+    """One slide: its image, its feature files, both, or neither if it is listed and not found."""
+
+    id: str
+    slide: SlideFile | None = None
+    features: tuple[Path, ...] = ()
+    mpp: float | None = None
+
+    def files(self) -> tuple[Path, ...]:
+        """All that stand for it."""
+        return (*(self.slide.files if self.slide else ()), *self.features)
+
+
+def select(
+    given: PathLike | Iterable[PathLike],
+    slide_list: PathLike | None,
+    slide_mpp: float | None,
+    with_features: bool,
+) -> list[Input]:
+    """The inputs, or those of them that the list names. The list's scale outranks ``slide_mpp``."""
+    check_mpp(slide_mpp, "--slide-mpp")
+    suffixes = (FEATURE_SUFFIXES if with_features else ()) + SLIDE_SUFFIXES + PLAIN_SUFFIXES
+    paths = gather(given, suffixes, without_companions)
+    if tables := [path for path in paths if path.suffix.lower() in _TABLES]:
+        raise UsageError(
+            f"{tables[0]}: pass a list of slides as --list, beside the slides' folder."
+        )
+    bags = {p: None for p in paths if with_features and p.suffix.lower() in FEATURE_SUFFIXES}
+    inputs = _pair(as_slides(p for p in paths if p not in bags), group_by_slide(bags))
+    place = {path: number for number, path in enumerate(paths)}
+    inputs.sort(key=lambda found: min(place.get(path, len(paths)) for path in found.files()))
+    if slide_list is not None:
+        require_file(Path(slide_list))
+        inputs = _listed(inputs, read_slide_list(Path(slide_list)))
+    return [_with_scale(found, found.mpp or slide_mpp) for found in inputs]
+
+
+def _pair(slides: Sequence[SlideFile], features: dict[str, list[Path]]) -> list[Input]:
+    """Features spare their slide from being embedded.
+
+    A plain image of the same name may be another tool's thumbnail, so a scan goes before it.
+    """
+    images = defaultdict(list)
+    for slide in sorted(slides, key=lambda slide: slide.path.suffix.lower() in PLAIN_SUFFIXES):
+        images[slide.id].append(slide)
+    inputs = []
+    for name, files in features.items():
+        if not (name in images and all(map(lacks_features, files))):
+            inputs.append(Input(name, next(iter(images.pop(name, [])), None), tuple(files)))
+    return inputs + [Input(slide.id, slide) for each in images.values() for slide in each]
+
+
+def _listed(inputs: Sequence[Input], listed: dict[str, float | None]) -> list[Input]:
+    """A row names a slide by its id or its file. Folders and an extension tell twins apart."""
+    named = defaultdict(list)
+    for found in inputs:
+        for name in {found.id, *(slide_id(path.name) for path in found.files())}:
+            named[name.casefold()].append(found)
+    chosen: dict[Input, float | None] = {}
+    for text, mpp in listed.items():
+        name, parts = slide_id(PurePosixPath(text).name), PurePosixPath(text).parts[::-1]
+        fits = {found: _fit(found, parts) for found in named[name.casefold()]} or {Input(name): 0}
+        for found in (found for found, fit in fits.items() if fit == max(fits.values())):
+            if chosen.setdefault(found, mpp) != mpp:
+                raise UsageError(f"The list names {found.id} twice, with two scales. Keep one.")
+    return [replace(found, mpp=mpp) for found, mpp in chosen.items()]
+
+
+def _fit(found: Input, parts: Sequence[str]) -> int:
+    """How many parts of a listed path, counted from its end, one of the input's files shares."""
+    ends = (zip(path.absolute().parts[::-1], parts, strict=False) for path in found.files())
+    return max(sum(ours == theirs for ours, theirs in end) for end in ends)
+
+
+def _with_scale(found: Input, mpp: float | None) -> Input:
+    return replace(found, mpp=mpp, slide=found.slide and replace(found.slide, mpp=mpp))

@@ -1,0 +1,1 @@
+"""From a learner's answers to scores, and how uncertain they are."""

@@ -1,0 +1,122 @@
+"""Loading a timm or transformers model as a tile encoder."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from histocl.hub import timm_model, transformers_model
+from histocl.slides.encoders.catalogue import CLIP, IMAGENET, Colours, EncoderRecord, Pooling
+from histocl.slides.encoders.tuning import fold_batch_norms
+
+_SIDE = 224
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """``pool`` takes ``[B, 3, side, side]`` to ``[B, D]``. ``revision`` hashes the weights."""
+
+    model: nn.Module
+    pool: Callable[[Tensor], Tensor]
+    pooling: Pooling
+    colours: Colours
+    side: int
+    revision: str
+
+
+def load(source: str, record: EncoderRecord | None) -> Loaded:
+    """The model in a folder or on the hub. Without a record, its own files say how to use it."""
+    library = record.library if record else _library(source)
+    return (_from_timm if library == "timm" else _from_transformers)(source, record)
+
+
+def _library(source: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    config = Path(source, "config.json")
+    if not Path(source).is_dir():
+        config = Path(hf_hub_download(source, "config.json"))
+    return "timm" if "architecture" in json.loads(config.read_bytes()) else "transformers"
+
+
+def _from_timm(source: str, record: EncoderRecord | None) -> Loaded:
+    import timm
+
+    options = dict(record.options) if record else {}
+    if "mlp_layer" in options:
+        options["mlp_layer"] = getattr(timm.layers, options["mlp_layer"])
+    model = timm_model(source, **options)
+
+    def pool(images: Tensor) -> Tensor:
+        if pooling == "stages":
+            stages = model.forward_intermediates(images, 3, intermediates_only=True)
+            return torch.cat([stage.mean((2, 3)) for stage in stages], 1)
+        if pooling == "class-and-mean":
+            return _class_and_mean(model.forward_features(images), model.num_prefix_tokens)
+        return model(images)
+
+    pooling = record.pooling if record else "own"
+    revision = _hash_weights(model)
+    if type(model) is timm.models.ResNet:
+        fold_batch_norms(model)
+    if record:
+        return Loaded(model, pool, pooling, record.colours, _SIDE, revision)
+    own = timm.data.resolve_model_data_config(model)
+    side = own["input_size"][-1] if model.pretrained_cfg.get("fixed_input_size") else _SIDE
+    return Loaded(model, pool, pooling, (own["mean"], own["std"]), side, revision)
+
+
+def _from_transformers(source: str, record: EncoderRecord | None) -> Loaded:
+    model, unused = transformers_model(source)
+
+    def pool(images: Tensor) -> Tensor:
+        if pooling == "projection":
+            return model.get_image_features(pixel_values=images).pooler_output
+        states = model(pixel_values=images).last_hidden_state
+        if pooling == "mean":
+            return states.mean((2, 3) if states.ndim == 4 else 1)
+        return _class_and_mean(states, 1) if pooling == "class-and-mean" else states[:, 0]
+
+    pooling = record.pooling if record else _usual_pooling(model)
+    colours, side = (record.colours, _SIDE) if record else _preprocessing(source, pooling)
+    return Loaded(model, pool, pooling, colours, side, _hash_weights(model, unused))
+
+
+def _usual_pooling(model: Any) -> Pooling:
+    if hasattr(model, "get_image_features"):
+        return "projection"
+    if model.main_input_name != "pixel_values":
+        raise ValueError("it does not read images")
+    has_token = any(name.endswith(("cls_token", "class_embedding")) for name in model.state_dict())
+    return "class-token" if has_token else "mean"
+
+
+def _preprocessing(source: str, pooling: Pooling) -> tuple[Colours, int]:
+    """The colours and the side that the model's image processor has, if it comes with one."""
+    from transformers import ImageProcessingMixin
+
+    said: dict[str, Any] = {}
+    with suppress(OSError):
+        said = ImageProcessingMixin.get_image_processor_dict(source)[0]
+    mean, std = CLIP if pooling == "projection" else IMAGENET
+    size = said.get("crop_size") if said.get("do_center_crop") else said.get("size")
+    if isinstance(size, dict):
+        size = size.get("height") or size.get("shortest_edge")
+    return (said.get("image_mean", mean), said.get("image_std", std)), size or _SIDE
+
+
+def _class_and_mean(tokens: Tensor, first_of_image: int) -> Tensor:
+    return torch.cat([tokens[:, 0], tokens[:, first_of_image:].mean(1)], 1)
+
+
+def _hash_weights(model: nn.Module, without: Collection[str] = ()) -> str:
+    """A hash of the values alone, since libraries rename and reorder their layers."""
+    weights = (weight for name, weight in model.named_parameters() if name not in without)
+    digests = sorted(hashlib.sha256(w.detach().contiguous().numpy().data).digest() for w in weights)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Users' tables: reading them, checking their rows, and splitting them by patient."""
