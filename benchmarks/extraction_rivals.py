@@ -108,8 +108,8 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--bfloat16", action="store_true")
-    parser.add_argument("--batch", type=int, default=8 if DEVICE == "cpu" else 128)
-    parser.add_argument("--workers", type=int, default=0 if DEVICE == "cpu" else 8)
+    parser.add_argument("--batch", type=int)
+    parser.add_argument("--workers", type=int)
     args = parser.parse_args()
     np.save(args.out, rivals[args.rival](args, Network(args.encoder, args.tuned, args.bfloat16)))
 

@@ -1,9 +1,10 @@
 """`histocl extract` beside a plain loop, LazySlide and TIAToolbox: whole commands on one slide.
 
-The slide must be at 0.5 µm/px. Finished runs are recorded in OUT, and a rerun resumes.
+Slides must be at 0.5 µm/px. Finished runs are recorded in OUT, and a rerun resumes.
 """
 
 import argparse
+import itertools
 import sys
 import time
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
-from extraction_rivals import MPP, SIDE, Network
+from extraction_rivals import DEVICE, MPP, SIDE, Network
 from runs import once
 from timing import command, describe_machine, gigaflops
 from torch.nn import functional as F
@@ -20,6 +21,7 @@ from histocl.slides.embedding import reading_order
 from histocl.slides.reader import Slide
 
 RIVALS = Path(__file__).with_name("extraction_rivals.py")
+BATCHES, WORKERS = ((4, 8, 32), (0, 2)) if DEVICE == "cpu" else ((64, 256), (4, 8, 16))
 
 
 def ours(scratch: Path, args: argparse.Namespace, precision: str) -> dict[str, float]:
@@ -42,6 +44,20 @@ def rival(
     return command([python, RIVALS, title.split(",")[0], args.encoder, *paths, *options])
 
 
+def best_settings(args: argparse.Namespace, peer: str, tuned: list[str]) -> list[str]:
+    """The batch size and loader processes with which a peer is fastest on the trial slide."""
+    trial = argparse.Namespace(slide=args.trial, out=args.out / "trials", encoder=args.encoder)
+    trial.out.mkdir(exist_ok=True)
+    seconds = {}
+    for batch, workers in itertools.product(BATCHES, WORKERS):
+        title = f"{peer}, batches of {batch}, {workers} workers"
+        options = (*tuned, f"--batch={batch}", f"--workers={workers}")
+        run = rival, trial, getattr(args, peer), title, options
+        seconds[options] = once(trial.out / f"{title}.json", *run)["seconds"]
+        print(f"trial of {title}: {seconds[options]:.1f} s")
+    return list(min(seconds, key=seconds.__getitem__))
+
+
 def reading_rate(slide: Path, corners: np.ndarray) -> float:
     """Tiles a second through one decoder. It and its caller take turns, so they use one core."""
     order = np.concatenate([run for band in reading_order(corners, SIDE, 1) for run in band])
@@ -55,6 +71,7 @@ def reading_rate(slide: Path, corners: np.ndarray) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("slide", type=Path)
+    parser.add_argument("trial", type=Path, help="a small slide, to search the peers' settings on")
     parser.add_argument("out", type=Path)
     parser.add_argument("--encoder", choices=["resnet18", "dinov2-small"], default="resnet18")
     for peer in ("lazyslide", "tiatoolbox"):
@@ -68,8 +85,8 @@ def main() -> None:
     tuned = ["--tuned", *["--bfloat16"] * ("bfloat16" in rates)]
     for peer in ("lazyslide", "tiatoolbox"):
         if python := getattr(args, peer):
-            for title, options in (f"{peer}, defaults", []), (f"{peer}, tuned", tuned):
-                runs[title] = rival, args, python, title, options
+            for name, options in ("defaults", []), ("tuned", best_settings(args, peer, tuned)):
+                runs[f"{peer}, {name}"] = rival, args, python, f"{peer}, {name}", options
     costs = {title: once(args.out / f"{title}.json", *run) for title, run in runs.items()}
     features = {title: torch.from_numpy(np.load(args.out / f"{title}.npy")) for title in runs}
     speeds = {title: len(features[title]) / costs[title]["seconds"] for title in runs}
