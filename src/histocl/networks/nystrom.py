@@ -88,10 +88,11 @@ def segment_means(x: Tensor, count: int) -> Tensor:
 
     Uneven runs take the place of padding, which would leak into the landmarks.
     """
-    size, longer = divmod(x.shape[1], count)
-    head, tail = x.split([longer * (size + 1), (count - longer) * size], dim=1)
-    head, tail = head.unflatten(1, (longer, size + 1)), tail.unflatten(1, (count - longer, size))
-    return torch.cat([head.sum(2) / (size + 1), tail.sum(2) / size], dim=1)
+    (bags, tiles, width), runs = x.shape, torch.arange(count, device=x.device)
+    size, longer = divmod(tiles, count)
+    rows = torch.arange(bags * tiles, device=x.device)
+    starts = (rows[::tiles, None] + runs * size + runs.clamp(max=longer)).flatten()
+    return F.embedding_bag(rows, x.flatten(0, 1), starts, mode="mean").view(bags, count, width)
 
 
 def pseudo_solve(a: Tensor, b: Tensor) -> Tensor:
@@ -122,4 +123,4 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         """``[B, N, W]`` to the same."""
-        return x + self.dropout(self.norm(self.attention(x, mask)))
+        return self.dropout(self.norm(self.attention(x, mask))).add_(x)

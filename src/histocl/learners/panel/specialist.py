@@ -25,6 +25,7 @@ _STEPS_PER_ROUND = (10, 200)
 _TILES_PER_STEP = 64  # at least, so that bags of one do not learn from a handful of tiles a step
 _MOST_TILES_PER_STEP, _LEAST_BAGS = 8192, 4  # long bags share a step with fewer others
 _CHUNK = 4096
+_HELD_BYTES = 2**29
 _PROBES = 32  # bags of each class on which the background is sought
 _NEARLY_ALL = 0.8
 
@@ -117,6 +118,7 @@ class Specialist:
         steps, batch = self._round(train)
         labels = [example.label for example in train]
         present = torch.tensor([c in labels for c in self.classes])
+        checks = self._validation_bags(val)
         best_loss, best_round, best = math.inf, 0, None
         for number in track(range(s.rounds), f"{title}: training the specialist"):
             for picks in _draw(labels, steps * batch, batch < s.batch).view(steps, batch):
@@ -125,13 +127,9 @@ class Specialist:
                 torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
                 optimiser.step()
                 average.update_parameters(network)
-            loss = self._validation_loss(averaged, val) if val else -number
+            loss = self._validation_loss(averaged, val, checks) if val else -number
             if best is None or loss < best_loss:
-                best_loss, best_round, best = (
-                    loss,
-                    number,
-                    copy.deepcopy(averaged.state_dict()),
-                )
+                best_loss, best_round, best = loss, number, copy.deepcopy(averaged.state_dict())
             elif number - best_round >= s.patience:
                 break
         assert best is not None
@@ -163,10 +161,22 @@ class Specialist:
         # Attention has a price, so that it goes to findings and not to the most ordinary tiles.
         return F.cross_entropy(logits.transpose(1, 2), targets) + s.focus_cost * focus.mean()
 
-    def _validation_loss(self, network: GatedAttention, val: Sequence[Example]) -> float:
+    def _validation_bags(self, val: Sequence[Example]) -> list[Tensor]:
+        """The tiles that every round validates on, read once; none if they are too many to hold."""
+        bags, size = [], 0
+        with seeded("validation"):
+            for example in val:
+                bags.append(example.thinned(self.settings.max_tiles))
+                if (size := size + bags[-1].nbytes) > _HELD_BYTES:
+                    return []
+        return bags
+
+    def _validation_loss(
+        self, network: GatedAttention, val: Sequence[Example], held: Sequence[Tensor]
+    ) -> float:
         logits = []
         with seeded("validation"):  # the same tiles in every round
-            for bags in in_batches(example.thinned(self.settings.max_tiles) for example in val):
+            for bags in in_batches(held or (e.thinned(self.settings.max_tiles) for e in val)):
                 readings = self._read(network, torch.cat(bags))
                 logits += [pool(own) for own in readings.split([len(bag) for bag in bags], 1)]
         losses = F.cross_entropy(torch.stack(logits), self._targets(val), reduction="none")
