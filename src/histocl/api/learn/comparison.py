@@ -12,7 +12,7 @@ from histocl.errors import HistoclError
 from histocl.learners.base import Learner
 from histocl.scoring.intervals import interval
 from histocl.scoring.scorecards import class_name
-from histocl.scoring.verdicts import MODES, Verdicts, judge
+from histocl.scoring.verdicts import MODES, Mode, Verdicts, judge
 
 _ROUNDING = 1e-9
 
@@ -74,7 +74,7 @@ class Comparison:
         """The (id, case) of each row that is scored once these classes are known."""
         return {(e.id, e.case) for exhibit in self._exhibits for e in exhibit.known(classes)}
 
-    def _judge(self, classes: Classes) -> dict[Exhibit, dict[str, Verdicts]]:
+    def _judge(self, classes: Classes) -> dict[Exhibit, dict[Mode, Verdicts]]:
         found = {}
         for exhibit in self._exhibits:
             if examples := exhibit.known(classes):
@@ -89,7 +89,7 @@ class Comparison:
 
 
 def _entry(
-    exhibit: Exhibit, kind: str, before: dict[str, Verdicts] | None, after: dict[str, Verdicts]
+    exhibit: Exhibit, kind: str, before: dict[Mode, Verdicts] | None, after: dict[Mode, Verdicts]
 ) -> dict[str, Any]:
     cases = after["task_il"].cases
     return {
@@ -121,7 +121,7 @@ def _figures(before: Verdicts | None, after: Verdicts) -> dict[str, dict[str, An
 
 
 def _changes(
-    exhibit: Exhibit, old: Classes, before: dict[str, Verdicts], after: dict[str, Verdicts]
+    exhibit: Exhibit, old: Classes, before: dict[Mode, Verdicts], after: dict[Mode, Verdicts]
 ) -> Iterator[dict[str, Any]]:
     classes = exhibit.classes
     for place, example in enumerate(exhibit.known(old)):
