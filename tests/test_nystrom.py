@@ -6,6 +6,7 @@ from nystrom_attention import NystromAttention as Peer
 from torch import nn
 from torch.nn import functional as F
 
+from histocl.networks.attending import attend
 from histocl.networks.nystrom import EncoderLayer, NystromAttention, pseudo_solve, segment_means
 
 
@@ -25,6 +26,39 @@ def test_output_and_gradient_match_the_package(tiles):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     gradients = [torch.autograd.grad(y.square().sum(), x)[0] for y in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
+
+
+@pytest.fixture
+def vector_bfloat16(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+
+
+@pytest.mark.usefixtures("vector_bfloat16")
+@pytest.mark.parametrize(
+    ("heads", "queries", "keys", "seen"),
+    [(4, 16, 90, 90), (4, 90, 16, 16), (1, 24, 90, 90), (1, 24, 90, 3)],
+)
+def test_attention_head_by_head_is_torch_s(heads, queries, keys, seen):
+    exact = [torch.randn(1, heads, n, 8).requires_grad_() for n in (queries, keys, keys)]
+    sees = (torch.arange(keys) < seen)[None, None, None]
+    expected = F.scaled_dot_product_attention(*exact, sees, scale=0.5)
+    found = attend(*(t.bfloat16() for t in exact), sees, 0.5).float()
+    pairs = zip(
+        *([y, *torch.autograd.grad(y.square().sum(), exact)] for y in (found, expected)),
+        strict=True,
+    )
+    assert all((a - b).norm() < 0.05 * b.norm() for a, b in pairs)
+
+
+@pytest.mark.usefixtures("vector_bfloat16")
+def test_a_long_bag_gives_the_same_in_bfloat16():
+    ours = NystromAttention(width=32, heads=4, landmarks=16, exact_tiles=1)
+    x = torch.randn(1, 208, 32)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = ours(x, real(x)).float()
+    outputs = found, ours(x, real(x))
+    gradients = [torch.autograd.grad(y.square().sum(), ours.kernel)[0] for y in outputs]
+    assert all((a - b).norm() < 0.03 * b.norm() for a, b in (outputs, gradients))
 
 
 def test_a_short_bag_takes_exact_attention():

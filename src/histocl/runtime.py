@@ -66,6 +66,14 @@ def _has_bfloat16(device: torch.device) -> bool:
     return bool(features.get("amx_bf16") or (features.get("avx512_bf16") and not intel))
 
 
+def in_vector_bfloat16(tensor: torch.Tensor) -> bool:
+    """Whether the tensor is bfloat16 on a CPU that multiplies it with AVX-512, and not with AMX."""
+    if not tensor.is_cpu or tensor.dtype != torch.bfloat16:
+        return False
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("avx512_bf16") and not features.get("amx_bf16"))
+
+
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """A copy to a GPU goes through pinned memory, so that the CPU need not wait for it."""
     if device.type == "cuda" and tensor.is_cpu and tensor.nbytes <= _MOST_PINNED:

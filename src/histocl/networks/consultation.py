@@ -42,5 +42,7 @@ class ExpertConsultation(nn.Module):
     def forward(self, tiles: Tensor, mask: Tensor, tasks: Tensor | None) -> Tensor:
         """Eq. 3: tiles ``[B, N, D]``, real where ``mask`` ``[B, N]`` is true, to ``[B, N, W]``."""
         experts = torch.stack(list(self.experts))
+        if torch.is_autocast_enabled(kind := tiles.device.type):  # once, for both products
+            tiles = tiles.to(torch.get_autocast_dtype(kind))
         advice = torch.einsum("bt,tdw->bdw", self.weights(tiles, mask, tasks), experts)
         return tiles @ (self.generalist + advice).squeeze(0)  # one bag takes the faster product

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from histocl.networks.attending import attend
+
 
 class Attention(nn.Module):
     """Multi-head attention. Keys and values have no bias: a softmax and ``out`` absorb them."""
@@ -32,7 +34,8 @@ class Attention(nn.Module):
         """``[B, L, N]``: how `forward` shares each word's attention, as a mean over the heads."""
         q = self._split(self.query(words))
         probes = torch.einsum("bhle,hew->bhlw", q, self.key.weight.unflatten(0, (self.heads, -1)))
-        logits = torch.einsum("bhlw,bnw->bhln", probes, source).float() * q.shape[-1] ** -0.5
+        logits = (source @ probes.flatten(1, 2).mT).mT.unflatten(1, (self.heads, -1))
+        logits = logits.float() * q.shape[-1] ** -0.5
         return logits.masked_fill(~sees[:, None], -torch.inf).softmax(-1).mean(1)
 
     def _project_words(self, q: Tensor, source: Tensor, sees: Tensor) -> Tensor:
@@ -40,9 +43,7 @@ class Attention(nn.Module):
         key, value = (m.weight.unflatten(0, (self.heads, -1)) for m in (self.key, self.value))
         probes = torch.einsum("bhle,hew->bhlw", q, key).flatten(1, 2)[:, None]
         tiles = source[:, None]
-        read = F.scaled_dot_product_attention(
-            probes, tiles, tiles, sees[:, None], scale=q.shape[-1] ** -0.5
-        )
+        read = attend(probes, tiles, tiles, sees[:, None], q.shape[-1] ** -0.5)
         return torch.einsum("bhlw,hew->bhle", read[:, 0].unflatten(1, (self.heads, -1)), value)
 
     def _split(self, x: Tensor) -> Tensor:

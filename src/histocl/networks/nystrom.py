@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from histocl.networks.attending import attend
+from histocl.runtime import in_vector_bfloat16
+
 ITERATIONS = 6
 KERNEL = 33
 
@@ -40,13 +43,13 @@ class NystromAttention(nn.Module):
         to_q, to_k, to_v = self.qkv.weight.chunk(3)
         marks, v = segment_means(x, self.landmarks), F.linear(x, to_v)
         q_marks, k_marks = self._project(marks, to_q), self._project(marks, to_k)
-        gathered = F.scaled_dot_product_attention(q_marks, self._project(x, to_k), self._split(v))
+        gathered = attend(q_marks, self._project(x, to_k), self._split(v))
         with torch.autocast(x.device.type, enabled=False):  # the iteration needs float32
             scale = q_marks.shape[-1] ** -0.5
             between = (scale * q_marks.float() @ k_marks.float().mT).softmax(-1)
             values = pseudo_solve(between, gathered.float()).to(v.dtype)
-            v = self._convolve_long(v.float()).to(v.dtype)
-        mixed = F.scaled_dot_product_attention(self._project(x, to_q), k_marks, values)
+            v = self._convolve_long(v if in_vector_bfloat16(v) else v.float()).to(v.dtype)
+        mixed = attend(self._project(x, to_q), k_marks, values)
         return mixed.transpose(1, 2).flatten(2) + v
 
     def _project(self, x: Tensor, weight: Tensor) -> Tensor:
@@ -78,7 +81,7 @@ class NystromAttention(nn.Module):
         The image is tall: on a CPU, a wide one's gradient takes over ten times as long.
         """
         width = v.shape[-1]
-        kernels = self.kernel.repeat_interleave(width // self.heads, 0)[:, None, :, None]
+        kernels = self.kernel.to(v).repeat_interleave(width // self.heads, 0)[:, None, :, None]
         image = v[:, :, None].permute(0, 3, 1, 2)
         return F.conv2d(image, kernels, padding=(KERNEL // 2, 0), groups=width).squeeze(3).mT
 
@@ -106,10 +109,15 @@ def pseudo_solve(a: Tensor, b: Tensor) -> Tensor:
     p, b = (a @ first).flatten(0, 1), b.flatten(0, 1)
     for _ in range(ITERATIONS - 1):
         square, pb = p @ p, p @ b
-        b = torch.baddbmm(13 * b - 15 * pb, square, 7 * b - pb, beta=0.25, alpha=0.25)
-        p = torch.baddbmm(13 * p - 15 * square, square, 7 * p - square, beta=0.25, alpha=0.25)
+        b, p = _times_factor(b, pb, square), _times_factor(p, square, square)
     b = (13 * b - p @ (15 * b - p @ (7 * b - p @ b))) / 4
     return first @ b.unflatten(0, a.shape[:2])
+
+
+def _times_factor(x: Tensor, px: Tensor, square: Tensor) -> Tensor:
+    """f(p) x, from x, p x and p^2."""
+    low, high = x.sub(px, alpha=15 / 13), px.sub(x, alpha=7)
+    return low.baddbmm(square, high, beta=13 / 4, alpha=-1 / 4)
 
 
 class EncoderLayer(nn.Module):
