@@ -13,7 +13,7 @@ import histocl
 from histocl.runtime import Runtime
 from histocl.slides.embedding import reading_order
 from histocl.slides.encoders.encoder import Encoder
-from histocl.slides.encoders.tuning import fold_batch_norms
+from histocl.slides.encoders.tuning import fold_batch_norms, join_stem
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -55,7 +55,7 @@ def test_a_band_is_read_column_by_column():
 
 @pytest.mark.parametrize("name", ["resnet10t", "resnet14t", "resnet18"])
 @torch.no_grad()
-def test_folding_batch_norms_changes_no_output(name):
+def test_folding_batch_norms_and_joining_the_stem_change_no_output(name):
     network = timm.create_model(name, num_classes=0).eval()
     norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
     for tensor in (t for n in norms for t in (n.weight, n.bias, n.running_mean, n.running_var)):
@@ -63,6 +63,7 @@ def test_folding_batch_norms_changes_no_output(name):
     images = torch.randn(2, 3, 32, 32)
     expected = network(images)
     fold_batch_norms(network)
+    join_stem(network)
     assert sum(isinstance(module, nn.BatchNorm2d) for module in network.modules()) <= 1
     assert (network(images) - expected).norm() < 1e-4 * expected.norm()
 

@@ -27,7 +27,8 @@ class Encoder:
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.runtime = runtime
-        self.batch = 8 if runtime.device.type == "cpu" else 128  # larger is slower on a CPU
+        # On a CPU, a larger batch outgrows the cache.
+        self.batch = 128 if runtime.device.type == "cuda" else 16 if runtime.bfloat16 else 8
         name = full_name(name)
         short, source = split_name(name)
         record = ENCODERS[short] if short else None

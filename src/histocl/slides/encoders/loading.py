@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from histocl.hub import timm_model, transformers_model
 from histocl.slides.encoders.catalogue import CLIP, IMAGENET, Colours, EncoderRecord, Pooling
-from histocl.slides.encoders.tuning import fold_batch_norms
+from histocl.slides.encoders.tuning import fold_batch_norms, join_stem
 
 _SIDE = 224
 
@@ -65,6 +65,7 @@ def _from_timm(source: str, record: EncoderRecord | None) -> Loaded:
     revision = _hash_weights(model)
     if type(model) is timm.models.ResNet:
         fold_batch_norms(model)
+        join_stem(model)
     if record:
         return Loaded(model, pool, pooling, record.colours, _SIDE, revision)
     own = timm.data.resolve_model_data_config(model)

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from histocl.runtime import Runtime
@@ -16,6 +16,25 @@ def fold_batch_norms(resnet: nn.Module) -> None:
             if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 setattr(module, first, fuse_conv_bn_eval(conv, norm))
                 setattr(module, second, nn.Identity())
+
+
+class _Stem(nn.Sequential):
+    """On a CPU it takes one image at a time, whose large first map then stays in the cache."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        run = super().forward
+        return (
+            torch.cat([run(image) for image in images.split(1)]) if images.is_cpu else run(images)
+        )
+
+
+def join_stem(resnet: nn.Module) -> None:
+    """Run a timm ResNet's layers up to its first pooling as one. Its stages give what they did."""
+    names = "conv1", "bn1", "act1", "maxpool"
+    stem = _Stem(*map(resnet.get_submodule, names))
+    for name in names:
+        setattr(resnet, name, nn.Identity())
+    resnet.conv1 = stem
 
 
 def settle_weights(model: nn.Module, runtime: Runtime) -> None:
