@@ -1,5 +1,7 @@
 """The command line: parse, call the Python API, print."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -19,6 +21,9 @@ class _Notes(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     """Run one command. Exits with 0 on success, 1 if the work failed and 2 on wrong usage."""
+    # Sweeping the objects that importing torch makes would take two seconds of every command.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     for quiet in ("HF_HUB_DISABLE_PROGRESS_BARS", "TRANSFORMERS_NO_ADVISORY_WARNINGS"):
         os.environ.setdefault(quiet, "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
