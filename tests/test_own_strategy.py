@@ -1,4 +1,4 @@
-"""The strategy that docs/methods.md shows, used as a user's own file."""
+"""The strategy that docs/architecture.md shows, used as a user's own file."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ import histocl
 
 @pytest.fixture
 def file(cohort):
-    page = (Path(__file__).parents[1] / "docs/methods.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
     path = cohort.folder / "Anchor.py"
     path.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     return str(path)

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from histocl.atomic import replacing
 
 MPP = 0.5
-_TILE = 224
+_TILE, _TILES = 224, 3
 _GLASS = (244, 244, 244)
 _EOSIN = np.array([232, 170, 200])
 _HAEMATOXYLIN = np.array([90, 50, 140])
@@ -28,15 +28,16 @@ class Pattern:
     scatter: float = 0
 
 
-def draw_slide(path: Path, pattern: Pattern, seed: int, tiles: int = 3) -> None:
-    """Write a tiled TIFF with ``tiles`` x ``tiles`` tiles of tissue and a margin of glass."""
+def draw_slide(path: Path, pattern: Pattern, seed: int, faded: bool = False) -> None:
+    """Write a tiled TIFF: a square of tissue in a margin of glass. ``faded`` stains are paler."""
     rng = np.random.default_rng(seed)
-    side = tiles * _TILE
+    side = _TILES * _TILE
     ground, ink = (tuple((c + rng.normal(0, 7, 3)).astype(int)) for c in (_EOSIN, _HAEMATOXYLIN))
     tissue = Image.new("RGB", (side, side), ground)
     pen = ImageDraw.Draw(tissue)
     size = pattern.radius * rng.uniform(0.88, 1.12)
-    for centre in rng.uniform(0, side, (int(pattern.groups * tiles**2 * rng.uniform(0.8, 1.2)), 2)):
+    groups = int(pattern.groups * _TILES**2 * rng.uniform(0.8, 1.2))
+    for centre in rng.uniform(0, side, (groups, 2)):
         if pattern.ring:
             pen.circle(tuple(centre), pattern.ring - size, _GLASS)
         for member in range(pattern.members):
@@ -44,6 +45,7 @@ def draw_slide(path: Path, pattern: Pattern, seed: int, tiles: int = 3) -> None:
             place = centre + pattern.ring * np.array([np.cos(turn), np.sin(turn)])
             place += rng.normal(0, 1, 2) * pattern.scatter
             pen.polygon(_nucleus(place, size * rng.uniform(0.8, 1.2), pattern.stretch, rng), ink)
+    tissue = Image.blend(tissue, Image.new("RGB", tissue.size, _GLASS), 0.4 * faded)
     slide = Image.new("RGB", (side + 2 * _TILE,) * 2, _GLASS)
     slide.paste(tissue.filter(ImageFilter.GaussianBlur(0.8)), (_TILE, _TILE))
     with replacing(path) as temporary:

@@ -1,6 +1,7 @@
 """The demo's steps, each through the public API."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +43,8 @@ def run_demo(folder: Path, encoder: str) -> list[Retention]:
     """Draw, extract, learn and evaluate, all under ``folder``."""
     _claim(folder)
     log.info("Drawing synthetic slides into %s. They are not tissue.", folder / "slides")
-    table, test_slide = _draw_cohort(folder)
+    table, test_slide = _draw_cohort(folder / "slides", TASKS, "")
+    _draw_cohort(folder / "site-b", ["size"], "b-", faded=True)  # for the tutorial
     log.info("Extracting their features with %s.", encoder)
     with quietly():
         results = extract(folder / "slides", folder / "features", encoder=encoder)
@@ -63,19 +65,21 @@ def _claim(folder: Path) -> None:
     (folder / _MARK).write_text(note, encoding="utf-8")
 
 
-def _draw_cohort(folder: Path) -> tuple[Path, Path]:
-    """Returns the table, and one of the first task's test slides."""
+def _draw_cohort(
+    folder: Path, tasks: Iterable[str], prefix: str, faded: bool = False
+) -> tuple[Path, Path]:
+    """Returns the table, which lies beside the folder, and one of the first task's test slides."""
     rows = [
-        (f"{label}-{number:02d}", task, label, split)
-        for task, labels in TASKS.items()
-        for label in labels
+        (f"{prefix}{label}-{number:02d}", task, label, split)
+        for task in tasks
+        for label in TASKS[task]
         for number, split in enumerate(SPLITS, start=1)
     ]
     for name, task, label, _ in track(rows, "Drawing"):
-        draw_slide(folder / "slides" / f"{name}.tiff", TASKS[task][label], derive_seed(name))
-    table = folder / "slides.csv"
+        draw_slide(folder / f"{name}.tiff", TASKS[task][label], derive_seed(name), faded)
+    table = folder.with_suffix(".csv")
     write_csv(table, [("slide_id", "task", "label", "split"), *rows])
-    return table, folder / "slides" / f"{rows[len(SPLITS) - 1][0]}.tiff"
+    return table, folder / f"{rows[len(SPLITS) - 1][0]}.tiff"
 
 
 def _follow(method: str, model: Path, table: Path, test_slide: Path) -> Retention:

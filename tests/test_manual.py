@@ -1,0 +1,116 @@
+"""The manual's commands and programs, run as printed: on tiny data, encoders and networks."""
+
+import re
+import shlex
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from synthetic import TASKS, small, write_table, write_tiles
+from synthetic_slides import PINK, PURPLE, write_slide
+
+import histocl
+from histocl.demo import story
+from histocl.learners import presets
+from histocl.slides.encoders import catalogue
+from histocl.slides.encoders.catalogue import ENCODERS
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+FRESH = ("README.md", "docs/tutorial.md", "docs/commands.md", "docs/python.md")
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(page):
+    """test_configs.py runs the shipped configs."""
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    wanted = (s for s in lines if s.startswith(("histocl ", "cd ")) and "configs/" not in s)
+    # A class has three slides here, so the last is not the 14th, and any update may cost 5 points.
+    scaled = (s.replace("-14.tiff", "-03.tiff").replace("-drop 0.05", "-drop 0.99") for s in wanted)
+    return [shlex.split(line, comments=True) for line in scaled]
+
+
+@pytest.fixture(scope="module")
+def tiny(encoder):
+    change = presets.change_settings
+
+    def briefly(method, settings, changes):
+        return change(method, settings, {**changes, **small(method)})
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("resnet18", "phikon"):
+            patch.setitem(catalogue.ENCODERS, name, replace(ENCODERS["resnet18"], source=encoder))
+        patch.setattr(presets, "change_settings", briefly)
+        patch.setattr(story, "SPLITS", ("train", "val", "test"))
+        patch.setattr(story, "METHODS", ("panel",))
+        yield
+
+
+@pytest.fixture(scope="module")
+def lab(tiny, tmp_path_factory):
+    """The slides, features, tiles and tables that the pages speak of."""
+    folder, tables = tmp_path_factory.mktemp("lab"), {}
+    plan = {
+        "lung": ("lung", TASKS["lung"]),
+        "kidney": ("kidney", TASKS["kidney"][1:]),
+        "chromophobe": ("kidney", ["chromophobe"]),
+        "new-scanner": ("lung", TASKS["lung"]),
+    }
+    for name, (task, labels) in plan.items():
+        for label, colour in zip(labels, (PINK, PURPLE), strict=False):
+            for split in ("train", "val", "test"):
+                slide = f"{name}-{label[:3]}-{split}"
+                write_slide(folder / f"slides/{slide}.tiff", colour=colour, grain=len(name) + 5)
+                row = {"slide_id": slide, "label": label, "split": split}
+                tables.setdefault(name, []).append(row)
+                if name == task:
+                    folds = {f"fold_{number}": split for number in range(3)}
+                    tables.setdefault("slides", []).append({**row, "task": task, **folds})
+    for name, rows in tables.items():
+        write_table(folder / f"{name}.csv", rows)
+    write_slide(folder / "new-slide.svs")
+    write_tiles(folder / "tiles", train=5, test=1)
+    (folder / "anchor.py").write_text(blocks("docs/architecture.md", "python")[0])
+    (folder / "mine.toml").write_text(blocks("docs/benchmark.md", "toml")[0])
+    histocl.extract(folder / "slides", folder / "features", encoder="resnet18")
+    return folder
+
+
+@pytest.fixture
+def inside(lab, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(lab, tmp_path / "lab"))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_a_pages_commands_succeed_in_order(page, inside, run, monkeypatch):
+    steps = commands(page)
+    if page not in FRESH and not any("--method" in step for step in steps):
+        histocl.learn("model", "lung.csv", tasks="lung")
+    for program, *words in steps:
+        if program == "cd":
+            monkeypatch.chdir(*words)
+            Path("compare.toml").write_text(blocks("docs/tutorial.md", "toml")[0])
+            continue
+        result = run(*words)
+        assert result.code == 0, (words, result.out, result.err)
+    prose = re.sub(r"```.*?```", "", (ROOT / page).read_text(encoding="utf-8"), flags=re.DOTALL)
+    if page == "docs/tutorial.md":
+        named = re.findall(r"`([\w./-]+(?:/|\.html|\.md))`", prose)
+        assert len(named) > 5
+        assert [name for name in named if not Path(name).exists()] == []
+
+
+def test_the_python_page_runs(inside, capsys):
+    exec(blocks("docs/python.md", "python")[0], {})
+    assert "lung-ade-test" in capsys.readouterr().out
+    assert list(histocl.info("shared")["tasks"]) == ["lung", "kidney"]
+
+
+def test_the_encoder_that_is_shown_is_the_catalogues():
+    shown = blocks("docs/architecture.md", "python")[1]
+    assert eval(f"{{{shown}}}", vars(catalogue).copy()) == {"midnight": ENCODERS["midnight"]}
