@@ -1,6 +1,6 @@
 """How time and memory grow with tiles, slides and tasks: whole commands on synthetic bags.
 
-Finished runs are recorded in OUT, and a rerun resumes. Needs 9 GB of temporary disk.
+Finished runs are recorded in OUT, and a rerun resumes. Needs 28 GB of temporary disk.
 """
 
 import argparse
@@ -25,7 +25,7 @@ LEARNING = {
     "tiles": (["panel", "cosformer"], [(20, 10_000, 256, 1), (20, 100_000, 256, 1)]),
     "slides": (["panel", "cosformer"], [(300, 64, 256, 1), (3000, 64, 256, 1)]),
     "tasks": (["panel", "cosformer"], [(20, 16, 256, 5), (20, 16, 256, 50)]),
-    "streaming": (["panel"], [(60, 25_000, 512, 1), (180, 25_000, 512, 1)]),
+    "streaming": (["panel"], [(60, 25_000, 512, 1), (540, 25_000, 512, 1)]),
 }
 # Each method's width, and the bags that it predicts.
 PREDICTION = {

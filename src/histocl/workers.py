@@ -120,7 +120,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        raise HistoclError("--scheduler needs Dask: pip install 'histocl[dask]'.") from error
+        raise HistoclError("--scheduler needs Dask: pip install distributed.") from error
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -97,14 +97,14 @@ def check(
 def stain(
     table: o.Table,
     out: Annotated[Path, option("The folder for the tiles and their table.", "DIR")],
-    macenko: Annotated[bool, option("Normalise the tiles first.", None, "--macenko")] = False,
+    macenko: Annotated[bool, option("Normalise the tiles first.", "", "--macenko")] = False,
     no_shift: Annotated[
-        bool, option("Keep one domain: for --macenko alone.", None, "--no-shift")
+        bool, option("Keep one domain: for --macenko alone.", "", "--no-shift")
     ] = False,
     printed_fading: Annotated[
         bool,
         option(
-            "Scale domain 3's eosin by up to 2.75, as the study prints.", None, "--printed-fading"
+            "Scale domain 3's eosin by up to 2.75, as the study prints.", "", "--printed-fading"
         ),
     ] = False,
     seed: Annotated[int, option("The random seed.", "N")] = 0,

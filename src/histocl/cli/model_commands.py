@@ -39,10 +39,10 @@ def learn(
     ] = None,
     skip_missing: o.SkipMissing = False,
     skip_learned: Annotated[
-        bool, option("Leave out rows that the task has learned.", None, "--skip-learned")
+        bool, option("Leave out rows that the task has learned.", "", "--skip-learned")
     ] = False,
     allow_leaks: Annotated[
-        bool, option("Accept a patient on two sides of the split.", None, "--allow-leaks")
+        bool, option("Accept a patient on two sides of the split.", "", "--allow-leaks")
     ] = False,
     check_on: Annotated[
         list[str] | None,
@@ -56,9 +56,7 @@ def learn(
             panel=_REPORT,
         ),
     ] = None,
-    no_report: Annotated[
-        bool, option("Score nothing.", None, "--no-report", panel=_REPORT)
-    ] = False,
+    no_report: Annotated[bool, option("Score nothing.", "", "--no-report", panel=_REPORT)] = False,
     id_column: o.IdColumn = None,
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,

@@ -12,8 +12,8 @@ _COLUMNS = "Other column names"
 _HARDWARE = "Hardware"
 
 
-def option(text: str, metavar: str | None = None, *names: str, panel: str | None = None) -> Any:
-    """An option with its help text."""
+def option(text: str, metavar: str, *names: str, panel: str | None = None) -> Any:
+    """An option with its help text. A flag has an empty ``metavar``."""
     return typer.Option(*names, help=text, metavar=metavar, rich_help_panel=panel)
 
 
@@ -39,7 +39,7 @@ SlideTable = Annotated[
 ]
 Version = Annotated[int | None, option("This version, in place of the current one.", "N")]
 SkipMissing = Annotated[
-    bool, option("Leave out rows that have no label, split or file.", None, "--skip-missing")
+    bool, option("Leave out rows that have no label, split or file.", "", "--skip-missing")
 ]
 SlideMpp = Annotated[float | None, option("The scans' µm per pixel, in place of their own.", "X")]
 SlideList = Annotated[
@@ -51,7 +51,7 @@ SlideList = Annotated[
 MovedEncoder = Annotated[
     str | None, option("The folder of the model's encoder, if it has moved.", "DIR")
 ]
-Json = Annotated[bool, option("Print JSON.", None, "--json")]
+Json = Annotated[bool, option("Print JSON.", "", "--json")]
 
 IdColumn = Annotated[str | None, option("In place of slide_id.", "COL", panel=_COLUMNS)]
 PathColumn = Annotated[str | None, option("In place of path.", "COL", panel=_COLUMNS)]
