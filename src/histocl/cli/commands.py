@@ -42,7 +42,8 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+        bool,
+        typer.Option("--version", help="Print the version.", metavar="", callback=_print_version),
     ] = False,
 ) -> None:
     """Continual learning for pathology. For research, not for diagnosis."""
