@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from safetensors.torch import save_file
 from synthetic import Cohort, small
 
@@ -25,6 +26,12 @@ def model(cohort, tmp_path):
     """A panel that knows lung."""
     histocl.learn(tmp_path / "model", cohort.table, tasks="lung", settings=small("panel"))
     return tmp_path / "model"
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Pictures are built but not rendered, which spares a test seconds for each report."""
+    monkeypatch.setattr(Figure, "savefig", lambda *arguments, **options: None)
 
 
 @dataclass

@@ -56,6 +56,7 @@ def test_a_run_scores_what_learn_and_evaluate_score(cohort, tmp_path, run):
         assert len(list(csv.DictReader(file))) == 2 * 2 * 6
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_settings_are_chosen_on_validation_rows_and_test_labels_play_no_part(cohort, tmp_path):
     def search(name):
         tail = "[method.er]\ngrid = { training.rate = [1e-9, 0.03, 1e30] }"
@@ -80,6 +81,7 @@ def test_settings_are_chosen_on_validation_rows_and_test_labels_play_no_part(coh
     assert swapped[0]["matrix"] != honest[0]["matrix"]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_it_resumes_after_a_kill_and_reruns_only_what_changed(cohort, tmp_path):
     config, out = configure(cohort, HEAD + "seeds = [0, 1, 2]"), tmp_path / "out"
     with subprocess.Popen(
@@ -100,6 +102,7 @@ def test_it_resumes_after_a_kill_and_reruns_only_what_changed(cohort, tmp_path):
     assert len(list(out.glob("runs/*.json"))) == 9
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_local_processes_and_a_dask_cluster_give_the_same_results(cohort, tmp_path):
     config = configure(cohort, HEAD + "seeds = [0, 1]")
     local = histocl.benchmark(config, tmp_path / "local", workers=2)
@@ -111,6 +114,7 @@ def test_local_processes_and_a_dask_cluster_give_the_same_results(cohort, tmp_pa
     assert matrices(local) == matrices(remote)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_domains_from_a_column_have_forward_transfer(cohort, tmp_path):
     rows = [{**row, "Site": "AB"[n % 2]} for n, row in enumerate(cohort.of("kidney"))]
     cohort.write(rows, "slides.csv", without=["split"])
@@ -120,6 +124,7 @@ def test_domains_from_a_column_have_forward_transfer(cohort, tmp_path):
     assert panel["figures"]["class_il_forward_transfer"] == pytest.approx(1 - 1 / 3)
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_failed_run_is_named_and_the_others_are_reported(cohort, tmp_path, run):
     config = configure(cohort, tail="[method.finetune]\nsettings = { training.rate = 1e30 }")
     result = run("bench", config, "--out", tmp_path / "out")

@@ -28,6 +28,7 @@ def data(tmp_path_factory):
     return cohort.folder
 
 
+@pytest.mark.usefixtures("undrawn")
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_a_shipped_config_runs_in_miniature(config, data, tmp_path, monkeypatch, encoder):
     tiny = small("er") | small("panel") | TINY_RESNET | {"network.text_encoder": None}
