@@ -1,11 +1,13 @@
 """The fixed random layer through which triage sees every bag."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from histocl.data.examples import Example
 from histocl.data.long_bags import Tiles
 from histocl.learners.panel.packing import Tensors, group, nest
 from histocl.networks.standardiser import Standardiser
@@ -50,6 +52,24 @@ class Lens:
         if len(sketch) > _SKETCH:
             sketch = sketch @ self._weights[:, :_SKETCH]
         return Summary(mean.cpu(), deviations.cpu(), sketch.cpu())
+
+    def summarise_all(self, examples: Sequence[Example]) -> tuple[Summary, Tensor]:
+        """Stacked summaries, and ``[B]`` how many rows of the joined deviations each example has.
+
+        They go into room that is made first. Small tensors that outlive a bag's large ones split
+        the heap, which then grows by megabytes with every bag.
+        """
+        inputs, width = self._weights.shape
+        units = torch.empty(len(examples), width)
+        deviations = torch.empty(len(examples) * _DEVIATIONS, width)
+        sketches = torch.empty(len(examples), inputs if inputs <= _SKETCH else min(width, _SKETCH))
+        lengths, end = torch.empty(len(examples), dtype=torch.long), 0
+        for row, example in enumerate(examples):
+            found = self.summarise(example.load())
+            start, end = end, end + len(found.deviations)
+            units[row], sketches[row], lengths[row] = found.units, found.sketch, end - start
+            deviations[start:end] = found.deviations
+        return Summary(units, deviations[:end], sketches), lengths
 
     def along(self, bag: Tiles, direction: Tensor) -> Tensor:
         """``[N]``: how far each tile's units reach in an ``[H]`` direction."""

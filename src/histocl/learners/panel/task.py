@@ -48,10 +48,8 @@ class TaskPanel:
         sketches = self._add_to_sums(train, labels, title)
         assert self.sums is not None
         self._linear = discriminant(self.sums, self.settings.triage.task_ridge)
-        units, checks = (
-            torch.zeros(len(val), self.settings.triage.width),
-            sketches.new_zeros(len(val), sketches.shape[1]),
-        )
+        units = torch.zeros(len(val), self.settings.triage.width)
+        checks = sketches.new_zeros(len(val), sketches.shape[1])
         for row, example in enumerate(val):
             summary = self.lens.summarise(example.load())
             units[row], checks[row] = summary.units, summary.sketch
@@ -135,15 +133,14 @@ class TaskPanel:
         sums.expect(labels.bincount(minlength=len(sums.counts)))
         sketches = []
         for start in track(range(0, len(train), _CHUNK), f"{title}: summing"):
-            found = [self.lens.summarise(e.load()) for e in train[start : start + _CHUNK]]
+            found, lengths = self.lens.summarise_all(train[start : start + _CHUNK])
             own = labels[start : start + _CHUNK]
-            sums.add(torch.stack([summary.units for summary in found]), own)
+            sums.add(found.units, own)
             # How tiles differ within a slide hints at how slides differ, and there are far more.
-            deviations = [summary.deviations for summary in found]
-            owners = own.repeat_interleave(torch.tensor([len(rows) for rows in deviations]))
-            sums.widen(torch.cat(deviations) * self.settings.triage.tile_weight**0.5, owners)
-            sketches += [summary.sketch for summary in found]
-        return torch.stack(sketches)
+            owners = own.repeat_interleave(lengths)
+            sums.widen(found.deviations * self.settings.triage.tile_weight**0.5, owners)
+            sketches.append(found.sketch)
+        return torch.cat(sketches)
 
     def _voice_for(self, classes: list[int]) -> _Voice:
         """The narrowest specialist that knows all these classes, or a new one."""
