@@ -42,12 +42,12 @@ class Fold:
         self.columns = histocl.Columns(split=f"fold_{number}")
         self.options: dict[str, Any] = {"features": self.features, "columns": self.columns}
 
-    def in_turn(self, scratch: Path, method: str) -> dict[str, Any]:
+    def in_turn(self, scratch: Path, method: str, precision: str = "auto") -> dict[str, Any]:
         """Learn the tasks one after another."""
-        start = time.monotonic()
-        histocl.learn(scratch, self.table, tasks=ORDER, method=method, report=False, **self.options)
+        start, options = time.monotonic(), {**self.options, "precision": precision}
+        histocl.learn(scratch, self.table, tasks=ORDER, method=method, report=False, **options)
         seconds, sizes = time.monotonic() - start, histocl.info(scratch)["bytes"]
-        scores = histocl.evaluate(scratch, self.table, **self.options)
+        scores = histocl.evaluate(scratch, self.table, **options)
         return {**scores, "seconds": seconds, "bytes": sizes}
 
     def at_once(self, scratch: Path) -> list[float]:
@@ -114,7 +114,7 @@ def show(name: str, runs: list[dict[str, Any]]) -> None:
 
 
 def main() -> None:
-    args = arguments(__doc__, [*METHODS, "at-once", "pieces", "untaught"])
+    args = arguments(__doc__, [*METHODS, "bfloat16", "at-once", "pieces", "untaught"])
     folds = [Fold(args.data, number) for number in range(3)]
 
     def runs(name: str, run: Callable[..., Any], *values: Any) -> list[Any]:
@@ -126,6 +126,9 @@ def main() -> None:
     for part in args.parts:
         if part in METHODS:
             show(part, runs(part, Fold.in_turn, part))
+        elif part == "bfloat16":
+            for method in METHODS:
+                show(f"{method} in {part}", runs(f"{method}-{part}", Fold.in_turn, method, part))
         elif part == "at-once":
             print(
                 "panel at once, not told and told:", np.mean(runs(part, Fold.at_once), 0).round(3)
