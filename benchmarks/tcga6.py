@@ -1,6 +1,7 @@
 """The figures for TCGA-6 that `histocl bench` does not give, as means over three folds.
 
 A rerun resumes. Run the parts `panel` and `cosformer` alone, since they are timed.
+The part `bfloat16` is slow on a CPU that emulates it; `--parts` can leave it out.
 The data folder holds features/ and slides.csv (slide_id, case_id, task, label, site, fold_0..2).
 """
 
