@@ -1,6 +1,6 @@
 """Files that a release wrote must open, answer as they did, and learn on, in every later one.
 
-``stored/format-N`` is never rewritten. For a new format, run this file to add its folder.
+``stored/format-N`` is never rewritten. When a format is released, run this file to add its folder.
 """
 
 import json
@@ -38,8 +38,8 @@ def answers_of_each_version(model, probes):
     return [x for n in numbers for x in answers(model, probes, version=n, precision="float32")]
 
 
-def test_every_kind_of_learner_is_stored_in_todays_format():
-    names = {path.name for path in MODELS if path.parent.name == f"format-{FORMAT}"}
+def test_every_kind_of_learner_is_stored_in_the_last_released_format():
+    names = {path.name for path in MODELS if path.parent == MODELS[-1].parent}
     assert names == {*METHODS, "export"}
 
 

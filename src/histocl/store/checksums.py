@@ -9,7 +9,7 @@ from histocl.errors import HistoclError
 from histocl.settings import Record
 from histocl.store.files import Files
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Stored(Record):

@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from histocl.data.classes import CLASS, Classes, spelling_key
 from histocl.data.fingerprint import Fingerprint, Scale
+from histocl.data.tissue_choice import TissueChoice
 from histocl.scoring.operating_points import OperatingPoint
 from histocl.settings import Record
 from histocl.store.checksums import Stored, sha256
@@ -108,6 +109,7 @@ class UpdateRecord(Record):
     rows: dict[str, LedgerRow] = {}
     source: str | None = None
     feature_key: str | None = None
+    tissue: TissueChoice = TissueChoice()
 
     @property
     def anonymous(self) -> bool:
