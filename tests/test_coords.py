@@ -90,3 +90,16 @@ def test_two_million_tiles_load_and_a_bag_past_the_limit_is_refused_unread(tmp_p
     for shape in ((10**9, 1024), (4_000_000, 4096)):
         with pytest.raises(HistoclError, match="the limit is 5,000,000 tiles"):
             read_bag(hollow(*shape))
+
+
+@pytest.mark.parametrize(
+    ("root", "expected"),
+    [
+        ({"regions": "a", "tissue_rule": 2}, (None, None)),
+        ({"histocl_format": 1}, (1, False)),
+        ({"histocl_format": 1, "regions": "a", "tissue_rule": 2}, (2, True)),
+    ],
+)
+def test_only_our_own_files_say_how_their_tissue_was_chosen(tmp_path, root, expected):
+    bag = read_bag(write(tmp_path / "a.h5", root, features=FEATURES))
+    assert (bag.tissue_rule, bag.outlined) == expected

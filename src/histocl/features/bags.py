@@ -22,11 +22,16 @@ _LARGEST_VALUE = 1e12  # sums of squares must stay finite in float32
 
 @dataclass(frozen=True)
 class Bag:
-    """A slide's ``[N, D]`` float32 features, and what is known of how they were made."""
+    """A slide's ``[N, D]`` float32 features, and what is known of how they were made.
+
+    Only histocl's own files give the ``tissue_rule``, and whether the tiles were ``outlined``.
+    """
 
     features: Tensor
     fingerprint: Fingerprint
     scale: Scale | None = None
+    tissue_rule: int | None = None
+    outlined: bool | None = None
 
 
 def read_bag(
@@ -47,8 +52,11 @@ def read_bag(
         if rows and len(values.shape) == 2:
             values, rows = values[rows(values.shape[0])], None
         features, scale = _as_features(values, origin.name), _scale(said)
+        ours = "histocl_format" in said
+        rule = int(said.get("tissue_rule", 1)) if ours else None
     features = features[rows(len(features))] if rows else features
-    return Bag(features, _fingerprint(features.shape[1], said), scale)
+    outlined = "regions" in said if ours else None
+    return Bag(features, _fingerprint(features.shape[1], said), scale, rule, outlined)
 
 
 def stored_shape(origin: Origin, key: str | None = None) -> tuple[int, ...]:

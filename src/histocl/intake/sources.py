@@ -80,6 +80,10 @@ class Source(ABC):
         """The median over the rows' bags of the median norm of a tile. None if there is no bag."""
         return None
 
+    def summaries(self, rows: Iterable[Row]) -> list[Summary]:
+        """What is known of each row's bag. Tiles have none."""
+        return []
+
     def fingerprint(self, rows: Iterable[Row]) -> Fingerprint | None:
         """How these rows' inputs were made, as far as they say themselves."""
         return self.compatibility.fingerprint
@@ -145,6 +149,9 @@ class FeatureFiles(Source):
     def magnitude(self, rows: Iterable[Row]) -> float | None:
         norms = [self._summary(row).median_norm for row in rows]
         return median(norms) if norms else None
+
+    def summaries(self, rows: Iterable[Row]) -> list[Summary]:
+        return [self._summary(row) for row in rows]
 
     def fingerprint(self, rows: Iterable[Row]) -> Fingerprint | None:
         found = dict.fromkeys(self._summary(row).fingerprint for row in rows)
