@@ -45,6 +45,16 @@ class Head(Stored):
         named = spelling_key(case) in map(spelling_key, self.forgotten)
         return named or not set(self._marks(case)).isdisjoint(self.erased)
 
+    def without_marks(self, cases: Iterable[str]) -> Self:
+        """This head, as if these patients had never been named to `forget`."""
+        keys = {spelling_key(case): self._marks(case) for case in cases}
+        marks = {mark for own in keys.values() for mark in own}
+        changes = {
+            "forgotten": [case for case in self.forgotten if spelling_key(case) not in keys],
+            "erased": [mark for mark in self.erased if mark not in marks],
+        }
+        return self.model_copy(update=changes)
+
     def _marks(self, case: str) -> list[str]:
         """A folder has one salt, and a merged one those of its parts."""
         salts = dict.fromkeys(mark.partition(":")[0] for mark in self.erased)
