@@ -259,7 +259,7 @@ def test_only_a_file_that_is_provably_ours_is_replaced(tmp_path, encoder, monkey
         assert theirs["features"][()].tolist() == [[1.0]]
 
 
-def test_a_folder_from_the_first_release_is_finished(tmp_path, encoder):
+def test_a_folder_from_the_first_release_is_extracted_again_in_place(tmp_path, encoder):
     slide, out = write_slide(tmp_path / "a.ome.tif"), tmp_path / "f"
     old = histocl.extract(slide, out, encoder=encoder)[0].path.rename(out / "a.ome.h5")
     with h5py.File(old, "r+") as file, h5py.File(RELEASED) as released:
@@ -272,8 +272,29 @@ def test_a_folder_from_the_first_release_is_finished(tmp_path, encoder):
     header = "slide_id,status,tiles,damaged_tiles,slide_mpp,error,slide"
     (out / "status.csv").write_text(f"{header}\na.ome,ok,6,0,0.5,,\nb,ok,9,0,0.5,,\n")
     (result,) = histocl.extract(slide, out, encoder=encoder)
-    assert (result.status, result.path, result.blurred_tiles) == ("skipped", old, None)
+    assert (result.status, result.path, result.blurred_tiles) == ("ok", old, 0)
     assert {name: row["tiles"] for name, row in status(out).items()} == {"a.ome": "6", "b": "9"}
+
+
+def test_a_file_of_an_older_tissue_rule_is_replaced_but_never_lost(
+    tmp_path, encoder, caplog, monkeypatch
+):
+    slide, out = write_slide(tmp_path / "a.tiff", stated=False), tmp_path / "f"
+    path = histocl.extract(slide, out, encoder=encoder, slide_mpp=0.5)[0].path
+    with h5py.File(path, "r+") as file:
+        file.attrs["tissue_rule"] = 2
+    before = path.read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(feature_file, "embed_tiles", lambda *_: 1 / 0)
+        assert histocl.extract(slide, out, encoder=encoder)[0].status == "error"
+    assert path.read_bytes() == before
+    runs = [histocl.extract(slide, out, encoder=encoder)[0] for _ in range(2)]
+    assert [(run.status, run.slide_mpp) for run in runs] == [("ok", 0.5), ("skipped", 0.5)]
+    assert "1 feature file was made under an older rule" in caplog.text
+    with h5py.File(path, "r+") as file:
+        assert file.attrs["tissue_rule"] == 3
+        file.attrs["tissue_rule"] = 99
+    assert "a newer histocl" in histocl.extract(slide, out, encoder=encoder)[0].error
 
 
 def test_any_exception_costs_one_slide(tmp_path, encoder, monkeypatch):

@@ -19,9 +19,9 @@ from histocl.slides.quality import Quality
 from histocl.slides.reader import Slide
 from histocl.slides.slide_file import SlideFile
 from histocl.slides.tiling import Tiling
+from histocl.slides.tissue import TISSUE_RULE
 
 _CHUNK_ROWS = 64
-_TISSUE_RULE = 2  # files without it took only the colours of H&E for tissue
 _ALWAYS = {"histocl_format", "slide_stamp", "slide_mpp", "stated_mpp", "damaged_tiles"}
 _ELSEWHERE = "Choose another `out=`, or delete it."
 
@@ -58,11 +58,16 @@ class FeatureFile:
             file["blurred"] = blurred = np.concatenate(flags)
             quality = Quality.of(slide, tiling, blurred)
             self._describe(file, slide, tiling.side, quality)
-            self.finished()  # refuses a file that another tool has put there meanwhile
+            self.stored()  # refuses a file that another tool has put there meanwhile
         return quality
 
     def finished(self) -> Quality | None:
-        """What the file holds, if `write` made it from this slide just so; None if it is to do.
+        """What the file holds, if `write` would make it just so today; None if it is to do."""
+        stored = self.stored()
+        return stored if stored and stored.tissue_rule == TISSUE_RULE else None
+
+    def stored(self) -> Quality | None:
+        """What the file holds, if it was made from this slide just so, under any tissue rule.
 
         Any other file is refused, unless it is provably our own from an earlier state of the slide.
         """
@@ -74,6 +79,8 @@ class FeatureFile:
                 f"{self.path}: the file exists, and was made with another encoder, scale or choice"
                 f" of `icc=True` or `regions=`. {_ELSEWHERE}"
             )
+        if (rule := int(found.get("tissue_rule", 1))) > TISSUE_RULE:
+            raise HistoclError(f"{self.path}: a newer histocl made this file. Upgrade histocl.")
         used, stated = float(found["slide_mpp"]), float(found["stated_mpp"]) or None
         same_scale = math.isclose(self.source.mpp or stated or used, used, rel_tol=1e-5)
         same_slide = found["slide_stamp"] == self.source.stamp()
@@ -82,7 +89,7 @@ class FeatureFile:
         counts = {
             k: int(found[f"{k}_tiles"]) for k in ("blurred", "left_out") if f"{k}_tiles" in found
         }
-        return Quality(tiles, int(found["damaged_tiles"]), used, stated, **counts)
+        return Quality(tiles, int(found["damaged_tiles"]), used, stated, rule, **counts)
 
     def tiles(self) -> tuple[np.ndarray, np.ndarray]:
         """A finished file's ``[N, 2]`` corners, and those of them that are blurred."""
@@ -139,7 +146,7 @@ class FeatureFile:
             damaged_tiles=quality.damaged,
             blurred_tiles=quality.blurred,
             left_out_tiles=quality.left_out,
-            tissue_rule=_TISSUE_RULE,
+            tissue_rule=TISSUE_RULE,
         )
         if self.regions:
             file.attrs["regions"] = self.regions

@@ -9,6 +9,7 @@ from histocl.errors import counted
 from histocl.progress import log
 from histocl.slides.reader import Slide
 from histocl.slides.tiling import Tiling
+from histocl.slides.tissue import TISSUE_RULE
 
 _MUCH_LEFT_OUT, _MUCH_BLURRED = 0.2, 0.1  # shares of the tiles
 
@@ -25,6 +26,7 @@ class Quality:
     damaged: int
     slide_mpp: float
     stated_mpp: float | None
+    tissue_rule: int
     blurred: int | None = None
     left_out: int | None = None
     other_scans: int = 0
@@ -37,6 +39,7 @@ class Quality:
             int(tiling.kept.sum()) - len(blurred),
             slide.mpp,
             slide.stated_mpp,
+            TISSUE_RULE,
             int(blurred.sum()),
             int(tiling.left_out.sum()),
             slide.layout.other_scans,

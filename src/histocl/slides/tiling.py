@@ -10,6 +10,7 @@ from histocl.errors import HistoclError, UsageError
 from histocl.slides.overview import Overview
 from histocl.slides.reader import Slide
 from histocl.slides.regions import Regions
+from histocl.slides.tissue import find_tissue
 
 _MASK_PIXELS = 8  # along one side of a tile, unless the overview would then be too large
 _MOST_OVERVIEW, _LEAST_PICTURE = 2048**2, 700
@@ -78,8 +79,6 @@ def checked_scale(mpp: float, tile: int) -> Scale:
 
 def find_tiles(slide: Slide, scale: Scale, regions: Regions | None = None) -> Tiling:
     """The tiles, without overlap, that have enough tissue and little ink. There may be none."""
-    from histocl.slides.tissue import find_tissue  # SciPy is slow to import
-
     if slide.mpp > scale.mpp * _MOST_ENLARGEMENT:
         raise HistoclError(
             f"{slide.name}: the scan has {slide.mpp:.3g} µm/px, too coarse for {scale}. Use a finer"

@@ -13,7 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
+
+TISSUE_RULE = 3
+"""Raised whenever a slide's tiles come to be chosen or read otherwise. Feature files record it.
+
+A file without it has rule 1, which knew only H&E. Rule 2 lost fat, and misread padded levels.
+"""
 
 CloseUps = Callable[[np.ndarray], list[np.ndarray | None]]
 """For each of ``[N, 2]`` (row, column) of the overview, ``[S, S, 3]`` uint8 at about 0.5 µm/px."""
@@ -45,6 +50,8 @@ class Masks:
 
 def find_tissue(pixels: np.ndarray, scanned: np.ndarray, close_ups: CloseUps) -> Masks:
     """From the ``[H, W, 3]`` uint8 overview, and the ``[H, W]`` places that were scanned."""
+    from scipy import ndimage  # slow to import, and `predict` may want only TISSUE_RULE
+
     gains = (255 / _glass(pixels, scanned)).astype(np.float32)
     balanced = (pixels * gains).round().clip(0, 255).astype(np.uint8)
     hue, saturation, brightness = _hsv(balanced)
@@ -89,6 +96,8 @@ def find_tissue(pixels: np.ndarray, scanned: np.ndarray, close_ups: CloseUps) ->
 
 def _patches(mask: np.ndarray) -> np.ndarray:
     """Without what is narrower than a pen's stroke, such as a speck of blood or pigment."""
+    from scipy import ndimage
+
     return ndimage.binary_opening(ndimage.median_filter(mask, 3), _SQUARE)
 
 
@@ -101,6 +110,8 @@ def _in_blocks(mask: np.ndarray, side: int) -> np.ndarray:
 
 def _sampled(areas: np.ndarray, samples: int) -> Iterator[tuple[int, np.ndarray]]:
     """Each area's number, and up to so many of its places as ``[N, 2]`` (row, column)."""
+    from scipy import ndimage
+
     spread = np.arange(1, samples + 1) * 0.618034 % 1  # the golden ratio favours no column
     for number, (rows, columns) in ndimage.value_indices(areas, ignore_value=0).items():
         picks = np.unique((spread[: 3 + len(rows) // 16] * len(rows)).astype(int))

@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from histocl.api.extract.job import Done, EncoderChoice, Job, Order, carry_out, release_encoder
-from histocl.api.extract.outlines import Outlines
 from histocl.api.extract.status import Extraction, StatusTable
 from histocl.discovery.paths import PathLike
 from histocl.discovery.selection import Input, select
 from histocl.errors import HistoclError, UsageError, counted, listing
 from histocl.progress import log
 from histocl.slides.encoders.encoder import full_name
+from histocl.slides.outlines import OutlineFiles, outline_files, regions_of
 from histocl.slides.tiling import checked_scale
 from histocl.tables.read import TableLike
 from histocl.termination import exit_on_sigterm
@@ -52,7 +52,7 @@ def extract(
     if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
         raise UsageError(f"`batch_size=` is {batch_size}. Give a whole number from 1 up.")
     inputs = select(slides, slide_list, slide_mpp, with_features=False)
-    outlines = None if regions is None else Outlines(Path(regions))
+    outlines = None if regions is None else outline_files(Path(regions))
     _require_writable(folder)
     choice = EncoderChoice(full_name(os.fspath(encoder)), device, precision, batch_size, bool(icc))
     table, twins = StatusTable(folder), _twins(inputs)
@@ -79,6 +79,7 @@ def extract(
                         report(number, outcome)
                     else:
                         waiting[job] = number
+                _announce_outdated(waiting)
                 table.withdraw(job.target.source.id for job in waiting)
                 for job, outcome in pool.run(carry_out, list(waiting)):
                     report(waiting[job], outcome)
@@ -111,7 +112,7 @@ def _twins(inputs: Sequence[Input]) -> dict[str, list[Path]]:
     return named
 
 
-def _job(found: Input, order: Order, twins: Sequence[Path], outlines: Outlines | None) -> Job:
+def _job(found: Input, order: Order, twins: Sequence[Path], outlines: OutlineFiles | None) -> Job:
     if not found.slide:
         raise HistoclError(f"{found.id}: the list names this slide, but it was not found.")
     if twins[1:]:
@@ -119,7 +120,16 @@ def _job(found: Input, order: Order, twins: Sequence[Path], outlines: Outlines |
             f"{found.id}: {listing(twins)} would share one feature file. Rename them, or pick one"
             " with `slide_list=`."
         )
-    return order.job(found.slide, outlines.of(found.slide) if outlines else None)
+    return order.job(found.slide, regions_of(found.slide, outlines) if outlines else None)
+
+
+def _announce_outdated(jobs: Iterable[Job]) -> None:
+    if names := [job.target.path.name for job in jobs if job.outdated]:
+        log.warning(
+            "%s %s made under an older rule for finding and reading tiles, and will be extracted"
+            " again: %s. Each stays until its replacement is complete.",
+            *(counted(len(names), "feature file"), "were" if names[1:] else "was", listing(names)),
+        )
 
 
 def _describe(found: Input, outcome: Done | HistoclError, out: Path) -> Extraction:

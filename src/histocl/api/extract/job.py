@@ -117,6 +117,13 @@ class Job:
         """Held by whichever process is at work on the slide."""
         return self.order.out / ".locks" / f"{self.target.source.id}.lock"
 
+    @property
+    def outdated(self) -> bool:
+        """Whether only an older tissue rule keeps the slide's file from being finished."""
+        with suppress(HistoclError, OSError):  # the job itself will fail, and say why
+            return bool(self.target.stored() and not self.target.finished())
+        return False
+
     def done_before(self) -> Done | None:
         """Both files are there. The slide is not decoded to find out."""
         quality = self.target.finished()
@@ -141,18 +148,18 @@ def carry_out(job: Job) -> Done:
     with FileLock(job.lock):
         if done := job.done_before():  # by another run, while this one waited
             return done
-        before = target.finished()
+        before, stored = target.finished(), target.stored()
         refuse_foreign([job.mask])
         _remove_leftovers(job)
-        with Slide(
-            source.path, before.slide_mpp if before else source.mpp, target.made.icc
-        ) as slide:
+        # A scale that the user gave for the stored file holds for its replacement too.
+        given = stored.slide_mpp if stored and not stored.stated_mpp else None
+        with Slide(source.path, source.mpp or given, target.made.icc) as slide:
             tiling = find_tiles(slide, target.scale, job.regions)
             if not before:
                 write_png(job.mask, tiling.picture())  # now, since it may explain a failure
             quality = before or target.write(slide, tiling, job.order.encoder())
         if before or quality.blurred:
-            corners, blurred = target.tiles()  # an older file's tiles need not be today's
+            corners, blurred = target.tiles()  # which lack the damaged ones
             write_png(job.mask, replace(tiling, kept=tiling.grid(corners)).picture(blurred))
     return Done(target.path, quality, fresh=not before)
 

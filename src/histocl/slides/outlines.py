@@ -1,0 +1,53 @@
+"""Finding each slide's outlines in the folder that ``regions`` names."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from histocl.data.names import files_under, slide_id
+from histocl.errors import HistoclError, counted, listing
+from histocl.progress import log
+from histocl.slides.regions import SUFFIXES, Regions, read_regions
+from histocl.slides.slide_file import SlideFile
+
+OutlineFiles = Mapping[str, list[Path]]
+
+
+def outline_files(folder: Path) -> OutlineFiles:
+    """The folder's files of outlines, by slide. Call it once for a run."""
+    if not folder.is_dir():
+        raise HistoclError(
+            f"{folder}: there is no such folder. `regions=` takes a folder that holds"
+            " <slide_id>.geojson for each slide."
+        )
+    files = defaultdict(list)
+    for path in files_under(folder, SUFFIXES):
+        files[_key(path.stem)].append(path)
+    if not files:
+        raise HistoclError(f"{folder}: the folder holds no file of type {' '.join(SUFFIXES)}.")
+    return dict(files)
+
+
+def regions_of(slide: SlideFile, files: OutlineFiles) -> Regions:
+    """The outlines to give to `find_tiles`: for ``a.svs``, ``a.geojson`` or ``a.svs.geojson``.
+
+    A slide without outlines fails, since all of it would be a silent wrong answer.
+    """
+    found = files.get(_key(slide.id), [])
+    found = [path for path in found if path.suffix.lower() == SUFFIXES[0]] or found
+    if not found:
+        raise HistoclError(
+            f"{slide.id}: the folder of `regions=` holds no {slide.id}.geojson. Add it, or leave"
+            " this slide out."
+        )
+    if found[1:]:
+        raise HistoclError(f"{slide.id}: {listing(found)} all outline it. Keep one.")
+    regions = read_regions(found[0])
+    if regions.arealess:
+        shapes = counted(regions.arealess, "shape")
+        log.warning("%s: passed over %s without an area, such as points.", regions.name, shapes)
+    return regions
+
+
+def _key(name: str) -> str:
+    return slide_id(name).casefold().removesuffix(".ome")
