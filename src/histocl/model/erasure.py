@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from histocl.data.classes import spelling_key
 from histocl.errors import counted, listing
 from histocl.model.forgetting import Forgetting, Patients, drop_from_report, finding
 from histocl.model.joining import Inputs
@@ -67,15 +66,10 @@ def _announce(plan: Forgetting) -> None:
 
 def _clear(model: OpenModel, found: Patients, carrying: Sequence[int]) -> None:
     """The versions that link the patients to their slides go last, so a rerun still finds both."""
-    folder, keys = model.folder, set(map(spelling_key, found.cases))
-    head = folder.head()
+    folder, head = model.folder, model.folder.head()
     for case in found.cases:
-        if head.model_copy(update={"forgotten": []}).has_forgotten(case):
-            continue
-        head = head.model_copy(update={"erased": sorted({*head.erased, head.mark(case)})})
-    folder.point(
-        head, forgotten=[name for name in head.forgotten if spelling_key(name) not in keys]
-    )
+        head = head.with_erased(case, found.hashes(case))
+    folder.point(head)
     for version in (each for each in found.versions if each.version not in carrying):
         drop_from_report(found.theirs, version.version, folder)
         if (updates := _without_test_rows(version.updates, found.theirs)) != version.updates:

@@ -68,6 +68,19 @@ class Patients:
             unknown=list(dict.fromkeys(task for tasks in blind.values() for task in tasks)),
         )
 
+    def hashes(self, case: str) -> set[str]:
+        """Those of one patient's inputs, and of the updates that learned from them."""
+        theirs, found, others = _rows_of([case], {*self.theirs}, self.versions), set(), set()
+        for update in (update for version in self.versions for update in version.updates):
+            for pair in (update.train | update.val).items():
+                row = update.rows.get(pair[0])
+                own = {row.digest, row.content} if row else set()
+                if pair in theirs:
+                    found |= {*own, update.inputs_hash}
+                elif pair not in self.theirs:  # a blank tile is many patients'
+                    others |= own
+        return found - others
+
     def _may_hide(self, train: dict[str, str]) -> bool:
         nameless = all(key == case for key, case in train.items())
         return nameless and not (train and all((case, case) in self.theirs for case in self.cases))

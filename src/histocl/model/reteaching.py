@@ -120,6 +120,8 @@ class Reteaching:
             trainer.teach([plan], step.source, version)
             # It stays the same contribution, so that a merge with its older self is refused.
             kept = {name: getattr(step.record, name) for name in _UNCHANGED}
+            if self._met_them(step.record) or step.record.remainder:
+                kept["remainder"] = trainer.updates[-1].contribution
             trainer.updates[-1] = trainer.updates[-1].model_copy(update=kept)
         return trainer
 

@@ -14,7 +14,8 @@ ROLES = ("train", "val", "test")
 class LedgerRow(Record):
     """What it takes to teach a training or validation row again.
 
-    ``digest`` is a hash of its input, and ``path`` is a tile's, as its table gave it.
+    ``digest`` is a hash of its input, and ``path`` is a tile's, as its table gave it. ``content``
+    is a hash that a copy in another tile order or in float16 shares; tiles and format 2 have none.
     """
 
     label: str
@@ -22,6 +23,7 @@ class LedgerRow(Record):
     site: str = ""
     outcome: tuple[float, ...] = ()
     path: str | None = None
+    content: str = ""
 
 
 def as_read_today(key: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, PlainSerializer, StringConstraints, model_validator
 
 from histocl.data.classes import CLASS, Classes, spelling_key
 from histocl.data.fingerprint import Fingerprint, Scale
@@ -21,6 +21,7 @@ MOST_WIDTH, MOST_CLASSES, MOST_UPDATES = 2**16, 5_000, 10_000
 
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 PartName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]{1,60}$")]
+Hashes = Annotated[frozenset[str], PlainSerializer(sorted)]
 Action = Literal["replace", "drop", "rename", "rollback", "erase", "merge"]
 
 
@@ -28,12 +29,17 @@ class Head(Stored):
     """The current ``version``, the ``last`` number used, and the patients named to `forget`.
 
     ``erased`` holds salted hashes in place of ids, and ``card`` the hash of an export's card.
+    ``withdrawn`` has, for each erased patient, hashes of their inputs and of the updates that held
+    them. It cannot be tested against an id without ``erased``, so an export may keep it.
+    ``lineages`` has, for each task's name, a mark of every update that the task has ever had.
     """
 
     version: int | None = None
     last: int = 0
     forgotten: list[str] = []
     erased: list[str] = []
+    withdrawn: dict[str, Hashes] = {}
+    lineages: dict[str, Hashes] = {}
     card: Digest | None = None
 
     def mark(self, case: str) -> str:
@@ -45,15 +51,46 @@ class Head(Stored):
         named = spelling_key(case) in map(spelling_key, self.forgotten)
         return named or not set(self._marks(case)).isdisjoint(self.erased)
 
-    def without_marks(self, cases: Iterable[str]) -> Self:
-        """This head, as if these patients had never been named to `forget`."""
-        keys = {spelling_key(case): self._marks(case) for case in cases}
-        marks = {mark for own in keys.values() for mark in own}
+    def has_erased_input(self, *hashes: str) -> bool:
+        """Whether one of these is the hash of an erased patient's input, or of their update."""
+        marks = _withdrawn(hashes)
+        return any(not marks.isdisjoint(own) for own in self.withdrawn.values())
+
+    def with_erased(self, case: str, hashes: Iterable[str]) -> Self:
+        """This head, once a patient is erased who has inputs and updates of these hashes."""
+        mark = next((m for m in self._marks(case) if m in self.erased), None) or self.mark(case)
+        owner = _hidden(mark)
+        own = self.withdrawn.get(owner, frozenset()) | _withdrawn(hashes)
         changes = {
-            "forgotten": [case for case in self.forgotten if spelling_key(case) not in keys],
-            "erased": [mark for mark in self.erased if mark not in marks],
+            "forgotten": self.without_marks([case]).forgotten,
+            "erased": sorted({*self.erased, mark}),
+            "withdrawn": self.withdrawn | ({owner: own} if own else {}),
         }
         return self.model_copy(update=changes)
+
+    def without_marks(self, cases: Iterable[str], inputs: Iterable[str] = ()) -> Self:
+        """This head, as if these patients, and those with these inputs, were never forgotten."""
+        keys = {spelling_key(case): self._marks(case) for case in cases}
+        owners, theirs = {_hidden(m) for own in keys.values() for m in own}, _withdrawn(inputs)
+        owners |= {owner for owner, own in self.withdrawn.items() if own & theirs}
+        changes = {
+            "forgotten": [case for case in self.forgotten if spelling_key(case) not in keys],
+            "erased": [mark for mark in self.erased if _hidden(mark) not in owners],
+            "withdrawn": {k: own for k, own in self.withdrawn.items() if k not in owners},
+        }
+        return self.model_copy(update=changes)
+
+    def lineage(self, task: str) -> frozenset[str]:
+        """What two models have in common only if their tasks descend from the same one."""
+        return self.lineages.get(spelling_key(task), frozenset())
+
+    def with_lineages(self, updates: Iterable["UpdateRecord"]) -> Self:
+        """This head, with a mark of each of these updates in its task's lineage."""
+        found = {task: set(marks) for task, marks in self.lineages.items()}
+        for update in (update for update in updates if update.contribution):
+            task = spelling_key(update.task)
+            found.setdefault(task, set()).add(_hidden(f"{task} {update.contribution}"))
+        return self.model_copy(update={"lineages": {t: frozenset(m) for t, m in found.items()}})
 
     def _marks(self, case: str) -> list[str]:
         """A folder has one salt, and a merged one those of its parts."""
@@ -63,6 +100,14 @@ class Head(Stored):
 
 def _mark(salt: str, case: str) -> str:
     return f"{salt}:{sha256(f'{salt} {spelling_key(case)}'.encode())[:32]}"
+
+
+def _hidden(text: str) -> str:
+    return sha256(f"mark {text}".encode())[:24]
+
+
+def _withdrawn(hashes: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(_hidden, filter(None, hashes)))
 
 
 class StoredReport(Stored):
@@ -115,6 +160,7 @@ class UpdateRecord(Record):
     features: Fingerprint | None = None
     magnitude: float | None = None
     contribution: str | None = None
+    remainder: str | None = None
     drawn: bool = False
     rows: dict[str, LedgerRow] = {}
     source: str | None = None
@@ -125,6 +171,11 @@ class UpdateRecord(Record):
     def anonymous(self) -> bool:
         """Whether it came from an export, so that nobody knows whom it was trained on."""
         return not self.train
+
+    @property
+    def inputs_hash(self) -> str:
+        """The hash of the inputs that it holds: the ``remainder`` if an erasure has taken some."""
+        return self.remainder or self.contribution or ""
 
     def class_order(self) -> list[str]:
         """The labels in the order in which new ones were numbered."""
