@@ -15,6 +15,7 @@ from histocl.slides.encoders.encoder import Encoder
 from histocl.slides.parallel import Embedded, in_parallel
 from histocl.slides.quality import Quality
 from histocl.slides.reader import Slide
+from histocl.slides.regions import Regions
 from histocl.slides.slide_file import SlideFile
 from histocl.slides.tiling import Tiling, find_tiles
 
@@ -30,10 +31,12 @@ class Band(NamedTuple):
     blurred: np.ndarray
 
 
-def embed_slide(source: SlideFile, scale: Scale, encoder: Encoder) -> tuple[Tensor, TileCoords]:
+def embed_slide(
+    source: SlideFile, scale: Scale, encoder: Encoder, regions: Regions | None = None
+) -> tuple[Tensor, TileCoords]:
     """The ``[N, D]`` bag that `extract` would write, and where its tiles lie. Warns as it does."""
     with Slide(source.path, source.mpp, encoder.fingerprint.icc) as slide:
-        tiling = find_tiles(slide, scale)
+        tiling = find_tiles(slide, scale, regions)
         corners, bags, blurred = zip(*embed_tiles(slide, tiling, scale, encoder), strict=True)
         Quality.of(slide, tiling, np.concatenate(blurred)).warn(source.id)
     return torch.cat(bags), TileCoords(np.concatenate(corners), tiling.side, bounds=slide.bounds)
