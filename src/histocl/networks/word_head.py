@@ -116,7 +116,9 @@ class WordOutput(Output):
         said = said.masked_fill(F.pad((said == EOS).cumsum(1), (1, -1)) > 0, BOS)
         # Bare labels let classes share a phrase; a told task then picks among them.
         matches = (said[:, None] == self._targets).all(-1) & scores.isfinite()
-        ranks = matches.int() if allowed is None else matches.int() + (matches & allowed)
+        ranks = matches.int()
+        if allowed is not None:
+            ranks += matches & allowed.to(matches.device)
         return ranks.argmax(1).where(matches.any(1), NO_CLASS)
 
     def attention(self, labels: Tensor) -> Tensor:
