@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from synthetic import CPU
+from synthetic import CPU, taught
 from torch.nn import functional as F
 
 from histocl import HistoclError, threads
@@ -24,15 +24,82 @@ def with_pool(encoder, change):
     return encoder
 
 
+@pytest.fixture
+def gpus(monkeypatch):
+    """Gives the machine GPUs of these compute capabilities, and torch these kernels."""
+
+    def install(*capabilities, kernels="sm_60 sm_75 sm_80", driver=True):
+        def capability(device):
+            return capabilities[torch.device(device).index or 0]
+
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: driver)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", kernels.split)
+
+    return install
+
+
 @pytest.mark.parametrize(
     ("capability", "halves"),
     [((6, 1), (False, False)), ((7, 5), (False, True)), ((8, 0), (True, False))],
 )
-def test_a_gpu_without_bfloat16_embeds_in_float16(monkeypatch, capability, halves):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+def test_a_gpu_without_bfloat16_embeds_in_float16(gpus, capability, halves):
+    gpus(capability)
     assert (Runtime.choose().bfloat16, Runtime.choose().float16) == halves
     assert not Runtime.choose(precision="float32").float16
+
+
+@pytest.mark.parametrize(
+    ("capability", "kernels", "runs"),
+    [
+        ((6, 1), "sm_75 sm_80 compute_80", False),
+        ((7, 0), "sm_75 sm_80", False),
+        ((8, 9), "sm_75 sm_86", True),
+        ((12, 0), "sm_80 sm_90", False),
+        ((12, 0), "sm_90 compute_90", True),
+        ((10, 3), "sm_100a", False),
+        ((10, 3), "sm_100f", True),
+        ((9, 4), "gfx90a gfx942", True),
+    ],
+)
+def test_a_gpu_that_torch_has_no_kernels_for_is_passed_over(
+    gpus, caplog, capability, kernels, runs
+):
+    gpus(capability, kernels=kernels)
+    assert [Runtime.choose().device.type for _ in "ab"] == ["cuda" if runs else "cpu"] * 2
+    assert caplog.text.count("Install a build of torch") == (not runs)
+    for name in [] if runs else ["cuda", "cuda:0"]:
+        with pytest.raises(HistoclError, match=rf"no kernels.*capability {capability[0]}\."):
+            Runtime.choose(name)
+
+
+def test_a_driver_that_is_too_old_leaves_the_cpu_working(gpus, monkeypatch, caplog):
+    def refuse():
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    gpus((8, 0), driver=False)
+    monkeypatch.setattr(torch.cuda, "_initialized", False)
+    monkeypatch.setattr(torch.cuda, "_lazy_init", refuse)
+    taught("panel", ["lung"], runtime=Runtime.choose("cpu"), specialist__rounds=1)
+    assert not caplog.text
+    assert Runtime.choose().device.type == "cpu"
+    assert "NVIDIA driver" in caplog.text
+    with pytest.raises(HistoclError, match="NVIDIA driver"):
+        Runtime.choose("cuda")
+
+
+def test_each_gpu_that_works_gets_a_worker_that_sees_it_alone(gpus, monkeypatch):
+    def seen(count):
+        environments = Workers(count, None, "auto", "float32").environments()
+        return "".join(environment["CUDA_VISIBLE_DEVICES"] for environment in environments)
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    gpus((8, 0), (8, 0), (8, 0))
+    assert (seen(None), seen(5)) == ("467", "46746")
+    assert Workers(None, None, "cuda:1", "float32").here
+    gpus((3, 5), (8, 0), (8, 0))
+    assert (seen(None), Runtime.choose().device) == ("67", torch.device("cuda:1"))
 
 
 def test_apples_gpu_is_offered_where_it_exists_and_learning_stays_on_the_cpu(monkeypatch):

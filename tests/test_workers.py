@@ -9,11 +9,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import h5py
-import numpy as np
 import psutil
 import pytest
-import torch
 from distributed import LocalCluster
 from filelock import FileLock
 from synthetic import CPU, snapshot
@@ -68,13 +65,26 @@ def test_a_cluster_that_loses_a_worker_writes_the_files_of_a_local_run(slides, t
             wait_for(lambda: len(list(out.glob("*.h5"))) >= 3)
             os.kill(wait_for(lambda: max(client.run(process_if_busy).values())), signal.SIGKILL)
         assert [result.tiles for result in running.result()] == [6] * 8
-    ours, theirs = files(out), files(tmp_path / "local")
-    assert (ours.keys(), len(ours)) == (theirs.keys(), 17)
-    for name in (name for name in ours if ours[name] != theirs[name]):
-        with h5py.File(out / name) as one, h5py.File(tmp_path / "local" / name) as other:
-            np.testing.assert_equal(dict(one.attrs), dict(other.attrs))
-            for key in other:  # two processes may round differently
-                np.testing.assert_allclose(one[key][()], other[key][()], rtol=1e-4, atol=1e-6)
+    assert files(out) == files(tmp_path / "local")
+    assert len(files(out)) == 17
+
+
+def test_a_run_whose_workers_are_all_gone_ends_with_a_message(monkeypatch, caplog):
+    monkeypatch.setenv("HISTOCL_WAIT_MINUTES", "0.01")
+    monkeypatch.setattr("histocl.workers._POLL_SECONDS", 0.05)
+    setup = {"n_workers": 1, "processes": False, "protocol": "tcp", "dashboard_address": None}
+    with LocalCluster(host="127.0.0.1", **setup) as cluster:
+        pool = Workers(None, cluster.scheduler_address, "cpu", "auto")
+        with pool.connected():
+            assert list(pool.run(time.sleep, [1])) == [(1, None)]  # a slow job is waited for
+            cluster.scale(0)
+            wait_for(lambda: not cluster.scheduler.workers)
+            with pytest.raises(HistoclError, match=r"no workers for 0\.01 minutes.*2 jobs"):
+                list(pool.run(abs, [1, 2]))
+    assert caplog.text.count("has no workers") == 1
+    monkeypatch.setenv("HISTOCL_WAIT_MINUTES", "soon")
+    with pytest.raises(HistoclError, match="HISTOCL_WAIT_MINUTES is 'soon'"):
+        Workers(None, "tcp://127.0.0.1:1", "cpu", "auto")
 
 
 def test_a_run_killed_while_writing_leaves_nothing_that_passes_for_done(slides, tmp_path, encoder):
@@ -144,19 +154,6 @@ def test_a_local_worker_that_dies_or_raises_costs_its_own_job():
     assert "pickle" in str(found.pop("unsendable"))
     assert "worker died" in str(found.pop("fatal"))
     assert found == {"a": "A", "b": "B", "c": "C"}
-
-
-def test_each_gpu_gets_a_worker_that_sees_it_alone(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
-
-    def seen(count):
-        environments = Workers(count, None, "auto", "float32").environments()
-        return "".join(environment["CUDA_VISIBLE_DEVICES"] for environment in environments)
-
-    assert (seen(None), seen(5)) == ("467", "46746")
-    assert Workers(None, None, "cuda:1", "float32").here
 
 
 def test_workers_and_a_scheduler_exclude_each_other():

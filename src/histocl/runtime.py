@@ -1,13 +1,16 @@
 """Where and how the arithmetic runs: device, precision and random seeds."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 
 from histocl.errors import UsageError
+from histocl.progress import log
 
 _LARGE_BAG = 2**20  # numbers: 1,024 tiles of width 1,024
 _MOST_PINNED = 2**28  # bytes; torch never gives pinned memory back
@@ -61,13 +64,49 @@ class Runtime:
 
 
 def _find_device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    gpus = [f"cuda:{number}" for number in range(torch.cuda.device_count())]
+    gpus = [] if name == "cpu" else [f"cuda:{n}" for n in range(torch.cuda.device_count())]
     present = ["cpu", *(["cuda"] if gpus else []), *gpus, *["mps"] * torch.mps.is_available()]
-    if name not in present:
+    if name not in ("auto", *present):
         raise UsageError(f"This machine has no device '{name}'. Use auto, {', '.join(present)}.")
-    return torch.device(name)
+    if name in ("cpu", "mps"):
+        return torch.device(name)
+    faults = {gpu: gpu_fault(gpu) for gpu in ([name] if name in gpus else gpus)}
+    if working := [gpu for gpu, fault in faults.items() if not fault]:
+        return torch.device("cuda" if name not in gpus and working == gpus else working[0])
+    if fault := next(iter(faults.values()), None):
+        if name != "auto":
+            raise UsageError(f"{fault} Or pass `device='cpu'`.")
+        _warn_once(f"{fault} Until then, histocl runs on the CPU.")
+    return torch.device("cpu")
+
+
+def gpu_fault(gpu: str) -> str | None:
+    """Why torch cannot compute on a GPU such as ``cuda:0``, and the remedy; None if it can."""
+    if not torch.cuda.is_available():
+        return (
+            f"{gpu}: CUDA does not start, most likely because the NVIDIA driver is too old for"
+            f" torch {torch.__version__}. Update it, or install a torch built for an older CUDA."
+        )
+    major, minor = torch.cuda.get_device_capability(gpu)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)([af]?)", " ".join(torch.cuda.get_arch_list()))
+    for kind, first, second, only in built:
+        # Machine code runs on later GPUs of its generation, and PTX on all later ones. The suffix
+        # `a` ties either to one GPU, and `f` to one generation.
+        least, portable = (int(first), int(second)), kind == "compute" and not only
+        later = (major, minor) > least and (portable or major == least[0]) and only != "a"
+        if later or (major, minor) == least:
+            return None
+    if not built:  # such as ROCm's
+        return None
+    return (
+        f"{gpu}: torch {torch.__version__} has no kernels for this GPU, of compute capability"
+        f" {major}.{minor}. Install a build of torch that has, from pytorch.org."
+    )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _fastest(device: torch.device) -> str:
@@ -108,6 +147,9 @@ def derive_seed(*parts: object) -> int:
 @contextmanager
 def seeded(*parts: object) -> Iterator[None]:
     """Seed torch from the parts inside the block, and give the caller's random state back after."""
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(derive_seed(*parts))
+    # Choosing a GPU has started CUDA. Starting it here would fail where the driver is too old.
+    gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    with torch.random.fork_rng(devices=range(len(gpus)), device_type="cuda"):
+        for generator in (torch.default_generator, *gpus):
+            generator.manual_seed(derive_seed(*parts))
         yield

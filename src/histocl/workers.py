@@ -1,26 +1,30 @@
 """Running independent jobs: here, on local processes or on a Dask cluster."""
 
+import math
 import os
+import queue
+import time
 import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
 
-from histocl.errors import HistoclError, UsageError
+from histocl.errors import HistoclError, UsageError, counted
 from histocl.progress import log
-from histocl.runtime import Runtime
+from histocl.runtime import Runtime, gpu_fault
 from histocl.termination import exit_on_sigterm
 from histocl.threads import THREAD_COUNTS, usable_cores, user_set_threads
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _POLL_SECONDS = 10, 5
+_WAIT, _WAIT_MINUTES = "HISTOCL_WAIT_MINUTES", "60"  # for a cluster that has no workers
 _IDLE_SECONDS = 30  # a worker whose command was killed then ends by itself
 _DIED = "Its worker died, probably for lack of memory. Use fewer workers, or give them more."
 
@@ -38,8 +42,9 @@ class Workers:
             raise UsageError(f"`workers=` is {count}. Give a whole number from 1 up.")
         found = Runtime.choose("cpu" if scheduler else device, precision).device
         self._gpus: list[str] = (
-            _visible_gpus() if found.type == "cuda" and found.index is None else []
+            _working_gpus() if found.type == "cuda" and ":" not in device else []
         )
+        self._minutes = _minutes_to_wait() if scheduler else math.inf
         self._count = count or max(1, len(self._gpus))
         self._scheduler = scheduler
         self._client: Any = None
@@ -52,8 +57,6 @@ class Workers:
         with exit_on_sigterm(), self._endings:
             if self._scheduler:
                 self._client = self._endings.enter_context(_connect(self._scheduler))
-                if not self._client.nthreads():
-                    log.warning("%s has no workers yet. Waiting for some.", self._scheduler)
             yield
 
     def run(
@@ -64,7 +67,7 @@ class Workers:
         if self.here:
             return ((job, attempt(job)) for job in jobs)
         if self._scheduler:
-            return _on_cluster(self._client, attempt, jobs)
+            return self._on_cluster(attempt, jobs)
         return self._endings.enter_context(
             closing(_on_processes(self.environments(), attempt, jobs))
         )
@@ -77,10 +80,68 @@ class Workers:
         gpus = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in self._gpus] or [{}]
         return [shared | gpus[number % len(gpus)] for number in range(self._count)]
 
+    def _on_cluster(
+        self, work: Callable[[Job], Result], jobs: Sequence[Job]
+    ) -> Iterator[tuple[Job, Result | HistoclError]]:
+        """Dask gives a lost worker's jobs to the others, and gives up on one that keeps killing."""
+        running = dict(zip(self._client.map(work, jobs, pure=False), jobs, strict=True))
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for future in running:
+            future.add_done_callback(finished.put)
+        while running:
+            future = self._wait_for(finished.get, len(running))
+            # A result lies on its worker, and is computed again if that has gone since.
+            outcome = self._wait_for(partial(_outcome, future), len(running))
+            yield running.pop(future), outcome
+            future.release()  # or else Dask would run it again when its worker goes
 
-def _visible_gpus() -> list[str]:
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    return named.split(",")[:count] if named else [str(number) for number in range(count)]
+    def _wait_for(self, fetch: Callable[..., Any], left: int) -> Any:
+        """What ``fetch(timeout=)`` gives, unless the cluster stays without workers for too long."""
+        since = None
+        while True:
+            with suppress(queue.Empty, TimeoutError):
+                return fetch(timeout=_POLL_SECONDS)
+            if self._client.status == "running" and self._client.nthreads():
+                since = None
+            elif since is None:
+                since = time.monotonic()
+                log.warning(
+                    "%s has no workers. Waiting up to %g minutes.", self._scheduler, self._minutes
+                )
+            elif time.monotonic() - since > 60 * self._minutes:
+                raise HistoclError(
+                    f"{self._scheduler}: the cluster has had no workers for {self._minutes:g}"
+                    f" minutes, with {counted(left, 'job')} left. Their walltime may be over. Start"
+                    f" workers and run this again, which keeps what is done; or raise {_WAIT}."
+                )
+
+
+def _outcome(future: Any, timeout: float) -> Any:
+    from distributed import KilledWorker
+
+    try:
+        return future.result(timeout)
+    except TimeoutError:
+        raise
+    except KilledWorker:
+        return HistoclError(_DIED)
+    except Exception as error:  # noqa: BLE001 (such as a worker that cannot load the job)
+        return as_failure(error)
+
+
+def _minutes_to_wait() -> float:
+    given = os.environ.get(_WAIT) or _WAIT_MINUTES
+    with suppress(ValueError):
+        if float(given) >= 0:
+            return float(given)
+    raise UsageError(f"{_WAIT} is '{given}'. Give a number of minutes, or inf.")
+
+
+def _working_gpus() -> list[str]:
+    """As ``CUDA_VISIBLE_DEVICES`` names them."""
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    numbers = [n for n in range(torch.cuda.device_count()) if not gpu_fault(f"cuda:{n}")]
+    return [named.split(",")[number] if named else str(number) for number in numbers]
 
 
 def _attempt(work: Callable[[Job], Result], job: Job) -> Result | HistoclError:
@@ -144,22 +205,3 @@ def _connect(address: str) -> Any:
         raise HistoclError(
             f"{address}: no Dask scheduler answers there. Give its address as tcp://HOST:PORT."
         ) from error
-
-
-def _on_cluster(
-    client: Any, work: Callable[[Job], Result], jobs: Sequence[Job]
-) -> Iterator[tuple[Job, Result | HistoclError]]:
-    """Dask gives a lost worker's jobs to the others, and gives up on one that keeps killing."""
-    from distributed import KilledWorker, as_completed
-
-    running = dict(zip(client.map(work, jobs, pure=False), jobs, strict=True))
-    for future in as_completed(list(running), loop=client.loop):
-        job = running.pop(future)
-        try:
-            outcome = future.result()
-        except KilledWorker:
-            outcome = HistoclError(_DIED)
-        except Exception as error:  # noqa: BLE001 (such as a worker that cannot load the job)
-            outcome = as_failure(error)
-        yield job, outcome
-        future.release()  # or else Dask would run it again when its worker goes
