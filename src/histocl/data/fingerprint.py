@@ -2,7 +2,7 @@
 
 import math
 
-from histocl.data.encoder_names import identify
+from histocl.data.encoder_names import identify, leaves_out_tool
 from histocl.errors import UsageError
 from histocl.settings import Record
 
@@ -44,8 +44,10 @@ class Scale(Record):
 class Fingerprint(Record):
     """An encoder. None marks what a file does not record.
 
-    ``revision`` is a hash of its parameters. ``buffers`` is one of its other stored numbers, such
-    as batch-norm statistics, and is empty if it has none or the file is older than this field.
+    ``revision`` is a hash of its checkpoint's parameters. If a library splits them as it loads,
+    a hash of the parts follows after a space, and either identifies the weights. ``buffers`` is a
+    hash of its other stored numbers, such as batch-norm statistics, and is empty if it has none or
+    the file is older than this field.
     """
 
     width: int
@@ -60,6 +62,10 @@ class Fingerprint(Record):
         """Whether the slides' ICC profiles were applied."""
         return (self.transform or "").endswith(IN_SRGB)
 
+    def has_weights(self, revision: str | None) -> bool:
+        """Whether that ``revision`` and this one's share a hash."""
+        return not set((self.revision or "").split()).isdisjoint((revision or "").split())
+
     def conflict(self, other: "Fingerprint") -> tuple[str, str] | None:
         """The first difference that both sides record, as (ours, theirs) in words."""
         mine, others = self._comparable(), other._comparable()
@@ -68,8 +74,12 @@ class Fingerprint(Record):
             hint = f" ({other.encoder} with other pooling or layers)" if one_name else ""
             return f"width {self.width}", f"width {other.width}{hint}"
         # The same weights under another name, such as a folder's, are the same encoder.
-        same_weights = self.revision is not None and self.revision == other.revision
-        for field in ("encoder", "revision", "buffers", "pooling", "transform")[same_weights:]:
+        fields = ["buffers", "pooling", "transform"]
+        if not self.has_weights(other.revision):
+            names = self.encoder, other.encoder
+            same_name = leaves_out_tool(*names) or leaves_out_tool(*names[::-1])
+            fields = ["revision", *fields] if same_name else ["encoder", "revision", *fields]
+        for field in fields:
             ours, theirs = mine[field], others[field]
             if ours and theirs and ours.casefold() != theirs.casefold():
                 ours, theirs = getattr(self, field) or ours, getattr(other, field) or theirs
@@ -81,6 +91,10 @@ class Fingerprint(Record):
         ours = self.model_dump(exclude_defaults=True)
         if other.revision and not self.revision and other.encoder:
             ours.pop("encoder", None)  # another tool's name for it could not be loaded
+        if leaves_out_tool(self.encoder, other.encoder):
+            del ours["encoder"]
+        if self.revision in (other.revision or "").split():
+            del ours["revision"]
         return other.model_copy(update=ours)
 
     def _comparable(self) -> dict[str, str | None]:

@@ -160,6 +160,17 @@ ENCODERS = {
         options={"init_values": 1e-5},
         needs_record=False,
     ),
+    "h0-mini": EncoderRecord(
+        "bioptimus/H0-mini",
+        "timm",
+        "class-token",
+        768,
+        "CC BY-NC-ND 4.0",
+        "pathology; small",
+        gated=True,
+        colours=_OPTIMUS,
+        options=_SWIGLU,
+    ),
     "prov-gigapath": EncoderRecord(
         "prov-gigapath/prov-gigapath",
         "timm",

@@ -142,7 +142,7 @@ def full_name(name: str) -> str:
     ours, pooling = identify(name)
     if not short and ours in ENCODERS and pooling in (None, ENCODERS[ours].pooling):
         return full_name(ours + "".join(name.partition("=")[1:]))
-    if ours.startswith(("conch", "titan", "musk", "ctranspath")):
+    if any(family in ours for family in ("conch", "titan", "musk", "ctranspath")):
         raise HistoclError(
             f"{name}: this encoder needs its makers' own code, which histocl never runs. Extract"
             " with TRIDENT or STAMP, and give their feature files to `histocl.learn()`."

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -60,10 +61,12 @@ def _from_timm(source: str, record: EncoderRecord | None) -> Loaded:
             return torch.cat([stage.mean((2, 3)) for stage in stages], 1)
         if pooling == "class-and-mean":
             return _class_and_mean(model.forward_features(images), model.num_prefix_tokens)
+        if pooling == "class-token":
+            return model.forward_features(images)[:, 0]
         return model(images)
 
     pooling = record.pooling if record else "own"
-    hashes = _hash_weights(model)
+    hashes = _hash(map(_digest, model.parameters())), _hash_buffers(model)
     if type(model) is timm.models.ResNet:
         fold_batch_norms(model)
         join_stem(model)
@@ -88,7 +91,8 @@ def _from_transformers(source: str, record: EncoderRecord | None) -> Loaded:
     pooling = record.pooling if record else _usual_pooling(model)
     listed = record and record.colours
     colours, side = (listed, _SIDE) if listed else _preprocessing(source, pooling)
-    return Loaded(model, pool, pooling, colours, side, *_hash_weights(model, unused))
+    hashes = _hash_checkpoint(model, unused), _hash_buffers(model)
+    return Loaded(model, pool, pooling, colours, side, *hashes)
 
 
 def _usual_pooling(model: Any) -> Pooling:
@@ -118,15 +122,37 @@ def _class_and_mean(tokens: Tensor, first_of_image: int) -> Tensor:
     return torch.cat([tokens[:, 0], tokens[:, first_of_image:].mean(1)], 1)
 
 
-def _hash_weights(model: nn.Module, without: Collection[str] = ()) -> tuple[str, str]:
-    """Hashes of the parameters and of the stored buffers, such as batch-norm statistics."""
+def _hash_checkpoint(model: Any, unused: Collection[str]) -> str:
+    """A transformers model's ``revision``: its parameters as stored, then in any other form.
+
+    Some versions of transformers split weights as they load them, such as DINOv2's SwiGLU in
+    halves. Files and models of histocl 0.2 have a hash of whichever form was loaded.
+    """
+    from transformers.core_model_loading import revert_weight_conversion
+
+    loaded = {name: w.detach() for name, w in model.named_parameters() if name not in unused}
+    stored = revert_weight_conversion(model, dict(loaded))
+    halves = [
+        part
+        for name, w in stored.items()
+        for part in (w.chunk(2) if ".weights_in." in name else [w])
+    ]
+    digest = cache(_digest)  # the forms share most of their tensors
+    forms = stored.values(), halves, loaded.values()
+    return " ".join(dict.fromkeys(_hash(map(digest, form)) for form in forms))
+
+
+def _hash_buffers(model: nn.Module) -> str:
+    """Of those that are stored, such as batch-norm statistics."""
     stored = model.state_dict().keys()
-    parameters = [weight for name, weight in model.named_parameters() if name not in without]
     buffers = [b for name, b in model.named_buffers() if name in stored and b.is_floating_point()]
-    return _hash(parameters), _hash(buffers) if buffers else ""
+    return _hash(map(_digest, buffers)) if buffers else ""
 
 
-def _hash(tensors: Sequence[Tensor]) -> str:
+def _digest(tensor: Tensor) -> bytes:
+    return hashlib.sha256(tensor.detach().contiguous().numpy().data).digest()
+
+
+def _hash(digests: Iterable[bytes]) -> str:
     """Of the values alone, since libraries rename and reorder their layers."""
-    digests = sorted(hashlib.sha256(t.detach().contiguous().numpy().data).digest() for t in tensors)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
