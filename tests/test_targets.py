@@ -134,6 +134,6 @@ def test_doubtful_survival_is_never_guessed():
     columns = Columns(time="days", event="censorship")
     outcomes, problems = read("survival", columns, days=[-1, 0, 3], censorship=["1.0", "1.0", 2])
     assert outcomes == [(0, 1)]
-    causes = ["a negative time", "neither an event nor none", "counts as an event", "a time of 0"]
+    causes = ["a negative time", "neither an event nor none", "would be inverted", "a time of 0"]
     assert [cause in p.message for cause, p in zip(causes, problems, strict=True)] == [True] * 4
-    assert [p.severity for p in problems] == ["error", "error", "warning", "warning"]
+    assert [p.severity for p in problems] == ["error", "error", "error", "warning"]

@@ -8,9 +8,9 @@ from unicodedata import normalize
 
 from histocl.data.classes import spelling_key
 from histocl.errors import counted, listing
+from histocl.tables.numbers import parse_number
 from histocl.tables.problems import Problem, error, warning
 
-_NUMBER = re.compile(r"[<>]?\s*([+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?)\s*%?", re.I)
 _FEW_VALUES, _MANY_VALUES = 10, 30
 _WORD = re.compile(
     r"[A-Z]{2,}(?![a-z])|[^\W\d_][^\W\d_A-Z]*|\d+(?:[.,]\d+)*"  # LuminalB is two words
@@ -28,7 +28,7 @@ _TWO_TERMS = re.compile(
 
 def measurement_problems(counts: Counter[str], task: str) -> list[Problem]:
     """An error if the labels are numbers that take too many values to stand for classes."""
-    numbers = [float(m[1].replace(",", ".")) for m in map(_NUMBER.fullmatch, counts) if m]
+    numbers = [n for label in counts if (n := parse_number(label.strip("<>% "))) is not None]
     if len(numbers) <= max(_FEW_VALUES / 2, 0.8 * len(counts)):
         return []
     whole = all(number.is_integer() for number in numbers)

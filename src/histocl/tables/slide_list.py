@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from histocl.data.fingerprint import check_mpp
 from histocl.errors import HistoclError, UsageError
+from histocl.tables.numbers import parse_number
 from histocl.tables.problems import error, settle
 from histocl.tables.read import Header, TableLike, scan_sheet
 from histocl.tables.rows import tidy_id, tidy_value
@@ -38,9 +39,7 @@ def read_slide_list(table: TableLike) -> dict[str, float | None]:
 def _mpp(text: str) -> float | None:
     if text.casefold() in ("", "none"):
         return None
-    try:
-        mpp = float(text.replace(",", "."))  # a pixel's size never has a thousands separator
-    except ValueError as fault:
-        raise UsageError(f"mpp is '{text}'. Give a bare number, as 0.25.") from fault
+    if (mpp := parse_number(text)) is None:
+        raise UsageError(f"mpp is '{text}'. Give a bare number, as 0.25.")
     check_mpp(mpp, "mpp")
     return mpp

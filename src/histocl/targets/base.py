@@ -11,6 +11,7 @@ import numpy as np
 from histocl.data.classes import VALUE
 from histocl.errors import counted, listing
 from histocl.tables.columns import Columns
+from histocl.tables.numbers import Unreadable
 from histocl.tables.problems import Problem, error
 from histocl.tables.rows import Row
 from histocl.tables.table import Table
@@ -91,10 +92,6 @@ class ValueTarget(Target):
         self, figure: "Figure", values: np.ndarray, outcomes: np.ndarray, spread: Spread
     ) -> None:
         """The picture for an evaluation's page."""
-
-
-class Unreadable(ValueError):
-    """A cell that is not what its column must hold: (what it is, the remedy, the cell)."""
 
 
 def with_outcomes(

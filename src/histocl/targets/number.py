@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from histocl.tables.numbers import number_reader
 from histocl.tables.problems import Problem, error
 from histocl.tables.rows import Row, tidy_value
+from histocl.tables.sheet import column_key
 from histocl.tables.table import Table
 from histocl.targets.base import Spread, ValueTarget, with_outcomes
-from histocl.targets.cells import number_reader
+from histocl.targets.missing_codes import missing_codes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,10 +25,15 @@ class Number(ValueTarget):
     def read(
         self, rows: Sequence[Row], table: Table, task: str, known: Sequence[str]
     ) -> tuple[list[Row], list[Problem]]:
-        number = number_reader(tidy_value(row.label) for row in rows)
-        return with_outcomes(
-            rows, task, lambda row: (number(row.label),) if tidy_value(row.label) else None
-        )
+        # The cell as it was typed, since a row's label has 1 for 1.000.
+        key = column_key(table.columns.label or "label")
+        number = number_reader(row.cells.get(key, row.label) for row in rows)
+
+        def outcome(row: Row) -> tuple[float] | None:
+            return (number(row.cells.get(key, row.label)),) if tidy_value(row.label) else None
+
+        found, problems = with_outcomes(rows, task, outcome)
+        return found, problems + missing_codes(found, {row.id: row.label for row in rows}, task)
 
     def strata(self, rows: Sequence[Row]) -> list[str]:
         numbers = [row.outcome[0] for row in rows]

@@ -1,44 +1,25 @@
 """Time to an event, with censoring. The answer is a risk: the logarithm of a hazard ratio."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from histocl.errors import UsageError, counted, listing
+from histocl.tables.numbers import Unreadable, number_reader
 from histocl.tables.problems import Problem, error, warning
 from histocl.tables.rows import Row, tidy_value
 from histocl.tables.table import Table
 from histocl.targets import kaplan_meier
-from histocl.targets.base import Spread, Unreadable, ValueTarget, with_outcomes
-from histocl.targets.cells import number_reader
+from histocl.targets.base import Spread, ValueTarget, with_outcomes
+from histocl.targets.missing_codes import missing_codes
+from histocl.targets.status import FLAGS, one_is_event, status_reader
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# A flag answers its column's question. The other words say what happened, in either column.
-_FLAGS = dict.fromkeys(("1", "true", "yes", "y"), True) | dict.fromkeys(
-    ("0", "false", "no", "n"), False
-)
-_HAPPENED = dict.fromkeys(
-    [
-        "dead",
-        "deceased",
-        "died",
-        "death",
-        "event",
-        "uncensored",
-        "progressed",
-        "progression",
-        "recurred",
-        "relapsed",
-        "recurred/progressed",
-    ],
-    True,
-) | dict.fromkeys(
-    ["alive", "living", "censored", "diseasefree", "progressionfree", "noevent"], False
-)
 _ENOUGH_EVENTS = 10
+_LEAST_GAPS, _UNEVEN_GAPS = 3, 0.25
 _PAIRS_AT_ONCE = 2**22
 
 
@@ -61,23 +42,24 @@ class Survival(ValueTarget):
         title, field = (given.event, "event") if given.event else (given.censored, "censored")
         time = table.column(given.time, "`Columns(time=)`")
         status = table.column(title or "", f"`Columns({field}=)`")
-        number = number_reader(tidy_value(row.cells[time]) for row in rows)
+        number = number_reader(row.cells[time] for row in rows)
+        written = {tidy_value(row.cells[status]) for row in rows}
+        happened, statuses = status_reader(written, bool(given.event)), dict[str, bool]()
 
         def outcome(row: Row) -> tuple[float, float] | None:
-            when, what = tidy_value(row.cells[time]), tidy_value(row.cells[status])
-            if when and number(when) < 0:
-                raise Unreadable("a negative time", "Mend it, or empty the cell.", when)
-            happened = what and _happened(what, bool(given.event))
-            return (number(when), float(happened)) if when and what else None
+            when = number(row.cells[time]) if tidy_value(row.cells[time]) else None
+            if when is not None and when < 0:
+                raise Unreadable("a negative time", "Mend it, or empty the cell.", row.cells[time])
+            if not (what := tidy_value(row.cells[status])):
+                return None
+            statuses[row.id] = event = happened(what)
+            return None if when is None else (when, float(event))
 
         found, problems = with_outcomes(rows, task, outcome)
-        if (
-            given.event
-            and "censor" in status
-            and any(tidy_value(r.cells[status]).casefold() in _FLAGS for r in rows)
-        ):
-            message = f"{task}: 1 in the column {title} counts as an event. If 1 means censored,"
-            problems.append(warning(f"{message} name it with `Columns(censored=)`."))
+        if any(cell.casefold() in FLAGS for cell in written):
+            problems += _other_kind(title or "", bool(given.event), task)
+        problems += _one_sided_gaps(found, statuses, task)
+        problems += missing_codes(found, {row.id: row.cells[time] for row in rows}, task)
         if at_once := [row.id for row in found if row.outcome and not row.outcome[0]]:
             message = f"{task} has {counted(len(at_once), 'row')} with a time of 0, which counts"
             problems.append(warning(f"{message} as the earliest: {listing(at_once, 3)}.", at_once))
@@ -147,12 +129,46 @@ class Survival(ValueTarget):
         kaplan_meier.draw(figure, kaplan_meier.risk_groups(values, spread), outcomes)
 
 
-def _happened(cell: str, of_events: bool) -> bool:
-    """cBioPortal writes 1:DECEASED, of which the word counts."""
-    word = "".join(cell.casefold().rpartition(":")[2].replace("-", " ").replace("_", " ").split())
-    if word in _FLAGS and word == cell.casefold():
-        return _FLAGS[word] == of_events
-    if word not in _HAPPENED:
-        remedy = "Use 1 and 0, yes and no, dead and alive, or event and censored."
-        raise Unreadable("a status that is neither an event nor none", remedy, cell)
-    return _HAPPENED[word]
+def _other_kind(title: str, of_events: bool, task: str) -> list[Problem]:
+    """An error if the title of a column of flags says the opposite of what the user did."""
+    if one_is_event(title) in (None, of_events):
+        return []
+    stated, meant, field = (
+        ("an event", "none", "censored") if of_events else ("no event", "one", "event")
+    )
+    message = (
+        f"{task}: 1 in the column {title} would count as {stated}, but its title says that 1 is"
+        f" {meant}. Every risk would be inverted."
+    )
+    remedy = f"Name it with `Columns({field}=)`, or retitle the column if its title misleads."
+    return [error(message, remedy, [title])]
+
+
+def _one_sided_gaps(rows: Sequence[Row], statuses: Mapping[str, bool], task: str) -> list[Problem]:
+    """An error if whether a row is complete depends on its status, which ``statuses`` has by id."""
+    sides = {side: [row for row in rows if statuses.get(row.id) is side] for side in (False, True)}
+    # A time of 0 is what some exports write for none.
+    gaps = {side: [r.id for r in own if not any(r.outcome[:1])] for side, own in sides.items()}
+    shares = {side: len(gaps[side]) / max(1, len(own)) for side, own in sides.items()}
+    for side, ids in gaps.items():
+        enough = len(ids) >= _LEAST_GAPS or (shares[side] == 1 and len(ids) > 1)
+        if enough and sides[not side] and shares[side] - shares[not side] >= _UNEVEN_GAPS:
+            message = (
+                f"{task}: {len(ids)} of the {len(sides[side])} rows {'with' if side else 'without'}"
+                f" an event have no time, or a time of 0: {listing(ids, 3)}. The other rows alone"
+                " would give a false picture of survival."
+            )
+            remedy = (
+                "Make one column that has the time to the event, or else to the last follow-up."
+                " Delete the rows that have neither."
+            )
+            return [error(message, remedy, ids)]
+    blank = [row.id for row in rows if row.id not in statuses]
+    if sides[True] and not sides[False] and len(blank) >= max(2, _UNEVEN_GAPS * len(rows)):
+        message = (
+            f"{task}: every known status is an event, and {counted(len(blank), 'row')} have none:"
+            f" {listing(blank, 3)}. The model would learn from the events alone."
+        )
+        remedy = "Write out the status of those without an event, or delete the rows if unknown."
+        return [error(message, remedy, blank)]
+    return []
