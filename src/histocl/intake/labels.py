@@ -15,6 +15,7 @@ from histocl.tables.read import TableLike
 from histocl.tables.rows import Row
 from histocl.tables.sheet import column_key
 from histocl.tables.table import Table, scan_table
+from histocl.tables.tcga import frozen_sections, without_normal_tissue
 from histocl.targets import Target, find_target
 
 _REMEMBERED = (("label",), ("time",), ("event", "censored"), ("site",))
@@ -46,7 +47,9 @@ class TaskRows:
     ) -> "TaskRows":
         """From the rows as they were scanned."""
         found, problems = target.read(rows, table, task, known.labels(task))
-        return cls(task, target, table, found, [*table.problems, *problems])
+        found, normal = without_normal_tissue(found, task)
+        problems = [*table.problems, *problems, *normal, *frozen_sections(found, task)]
+        return cls(task, target, table, found, problems)
 
 
 def answer_column(columns: Columns) -> str:

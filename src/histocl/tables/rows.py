@@ -27,7 +27,7 @@ _EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # as NumPy and Excel write it,
 _WHOLE = re.compile(r"([+-]?\d+)(\.0+|,00?)")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # from East Asian keyboards
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f\xad\u200b\u2060\ufeff]")  # left by exports and pasting
-_TCGA_PATIENT = re.compile(r"TCGA-\w\w-\w{4}(?=-|$)")
+_BARCODE = re.compile(r"(TCGA-\w\w-\w{4}|C3[LN]-\d{5}|GTEX-\w{4,5})(?=-|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,6 @@ def slide_name(cell: str) -> str:
 
 
 def own_case(name: str) -> str:
-    """The patient of a row that names none: a TCGA barcode's, or else the row itself."""
-    barcode = _TCGA_PATIENT.match(name.rpartition("/")[2])
-    return barcode.group() if barcode else name
+    """The patient of a row that names none: a TCGA, CPTAC or GTEx barcode's, or the row itself."""
+    barcode = _BARCODE.match(name.rpartition("/")[2])
+    return barcode.group().upper() if barcode else name

@@ -8,7 +8,9 @@ from typing import Any
 from histocl.errors import listing
 from histocl.tables.columns import Columns
 from histocl.tables.labels import misspellings
+from histocl.tables.own_results import answers_as_truth
 from histocl.tables.patients import case_title, overlooked_patients, spelled_alike, unnamed_patients
+from histocl.tables.patients_in_ids import with_patients_from_ids
 from histocl.tables.problems import Problem, error, settle, warning
 from histocl.tables.row_checks import near_twins
 from histocl.tables.rows import (
@@ -57,7 +59,10 @@ def sheet_rows(
         elif "split" in cells and sides[i] is None:
             faults[f"the split is '{cells['split'][i]}'.", "Use train, val or test."].append(number)
         else:
-            known = names[i], cases[i] or own_case(names[i]), labels[i], tasks[i], sides[i]
+            # A column that only repeats the id says nothing, unless the user chose it.
+            stated = cases[i] and (columns.case or tidy(cases[i]) != names[i])
+            case = cases[i] if stated else own_case(names[i])
+            known = names[i], case, labels[i], tasks[i], sides[i]
             rows.append(Row(*known, site=sites[i], cells=Cells(sheet.places, line)))
     named = Counter(row.task for row in rows if row.task)
     problems = [
@@ -66,6 +71,10 @@ def sheet_rows(
         *near_twins(named, "tasks", sheet.name),
         *misspellings(named, (), "tasks", sheet.name),
     ]
+    problems += answers_as_truth(sheet, filter(None, [titles.get("label"), columns.time]))
+    if not columns.case and all(row.case == own_case(row.id) for row in rows):
+        rows, more = with_patients_from_ids(rows, sheet.name, of_tiles)
+        problems += more
     if "case" in titles:
         problems += unnamed_patients(rows, titles["case"], sheet.name)
     if not columns.case:

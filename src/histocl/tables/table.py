@@ -10,6 +10,7 @@ from histocl.tables import patchcamelyon
 from histocl.tables.columns import Columns
 from histocl.tables.folders import folder_rows, patchcamelyon_rows
 from histocl.tables.patient_tables import join_slides
+from histocl.tables.patients_in_ids import with_patients_from_ids
 from histocl.tables.problems import Problem, settle, warning
 from histocl.tables.read import FRAME, Header, TableLike, as_path, scan_sheet
 from histocl.tables.rows import Row, tidy_name
@@ -131,4 +132,5 @@ def _tiles_alone(path: Path, column: str | None) -> Table:
     if not path.is_dir():
         return Table(path.name, path.parent, patchcamelyon_rows(path, path.parent), of_tiles=True)
     rows, problems = folder_rows(path)
-    return Table(path.name, path, rows, of_tiles=True, problems=problems)
+    rows, more = with_patients_from_ids(rows, path.name, of_tiles=True)
+    return Table(path.name, path, rows, of_tiles=True, problems=problems + more)

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from histocl.atomic import write_text
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
@@ -15,7 +17,7 @@ _HARMLESS = re.compile(
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """Numbers get six digits, None nothing, and text that could run as a formula an apostrophe.
+    """Numbers keep all their digits, None is empty, and a would-be formula gets an apostrophe.
 
     Labels such as ``+``, ``+/-`` and ``-1`` are no formulas, and stay as they are.
     """
@@ -37,4 +39,10 @@ def without_guard(cell: str) -> str:
 def _cell(value: object) -> object:
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) and not _HARMLESS.fullmatch(value) else value
-    return f"{value:.6g}" if isinstance(value, float) else value
+    if not isinstance(value, float):
+        return value
+    if float(short := f"{value:.12g}") == value:
+        return short
+    # A model computes in float32, and the further digits that a float64 shows are noise.
+    with np.errstate(over="ignore"):
+        return str(single) if float(single := np.float32(value)) == value else repr(float(value))
