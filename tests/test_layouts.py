@@ -248,8 +248,9 @@ def test_several_slides_are_never_read_as_one_slides_tiles(model, tmp_path, name
 def test_a_label_is_never_taken_for_a_feature():
     frame = pd.DataFrame({"slide_id": ["a"], "area": 1.0, "density": 2.0})
     assert source(frame).fingerprint(rows("a")).width == 2
-    with pytest.raises(HistoclError, match="found no features"):
-        source(frame.assign(label=1))
+    assert source(frame.assign(label=1, site=3)).digest(*rows("a")) == source(frame).digest(
+        *rows("a")
+    )
 
 
 def test_a_feature_that_is_no_number_is_named_and_not_left_out():

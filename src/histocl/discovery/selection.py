@@ -1,7 +1,7 @@
 """The slides and feature files that a user means by files, folders and a list."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
@@ -65,11 +65,15 @@ def select(
 
 
 def select_held(
-    given: Features, slide_list: TableLike | None, slide_mpp: float | None, key: str | None
+    given: Features,
+    slide_list: TableLike | None,
+    slide_mpp: float | None,
+    key: str | None,
+    in_use: Collection[str] = (),
 ) -> list[Input]:
-    """As `select`, for bags in memory or in one table."""
+    """As `select`, for bags in memory or in one table, less its columns that are ``in_use``."""
     check_mpp(slide_mpp, "`slide_mpp=`")
-    inputs = [Input(name, held=bag) for name, bag in held_bags(given, key).items()]
+    inputs = [Input(name, held=bag) for name, bag in held_bags(given, key, in_use).items()]
     return _narrowed(inputs, slide_list, slide_mpp)
 
 

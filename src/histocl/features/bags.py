@@ -11,9 +11,10 @@ from torch import Tensor
 
 from histocl.data.fingerprint import MOST_TILES, Fingerprint, Scale
 from histocl.errors import HistoclError
-from histocl.features.container import Unread
+from histocl.features.container import Container, Unread
 from histocl.features.layouts.hdf5 import FORMAT as FORMAT
 from histocl.features.origins import Origin, opened
+from histocl.features.positions import feature_columns
 from histocl.tables.frames import cell_text
 
 _MOST_NUMBERS = 8 * 10**9
@@ -49,8 +50,10 @@ def read_bag(
         _refuse_huge(container.arrays[name], origin.name)
         values, said = container.features(name), container.attributes(name)
         values = values.read() if isinstance(values, Unread) else values
+        kept = _feature_columns(container, name, values)
         if rows and len(values.shape) == 2:
             values, rows = values[rows(values.shape[0])], None
+        values = values if kept == slice(None) else values[:, kept]
         features, scale = _as_features(values, origin.name), _scale(said)
         ours = "histocl_format" in said
         rule = int(said.get("tissue_rule", 1)) if ours else None
@@ -60,12 +63,19 @@ def read_bag(
 
 
 def stored_shape(origin: Origin, key: str | None = None) -> tuple[int, ...]:
-    """The shape of a file's features; empty if a part of them cannot be read alone."""
+    """The ``[N, D]`` of a file's features; empty if a part of them cannot be read alone."""
     with opened(origin) as container:
         name = container.choose(key)
         _refuse_huge(container.arrays[name], origin.name)
         whole = not container.in_parts or "augmented" in container.arrays
-        return () if whole else tuple(container.arrays[name].shape)
+        if whole or len(shape := (values := container.arrays[name]).shape) != 2:
+            return ()
+        return shape[0], len(range(shape[1])[_feature_columns(container, name, values)])
+
+
+def _feature_columns(container: Container, name: str, values: Any) -> slice:
+    """All, if the file keeps its tiles' positions apart."""
+    return slice(None) if container.coords_name(name) else feature_columns(values)
 
 
 def _refuse_huge(values: object, name: str) -> None:

@@ -1,8 +1,9 @@
 """Which of a table's columns hold features."""
 
 import re
+import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from histocl.errors import HistoclError, UsageError, listing
 from histocl.features.container import SLIDE_NAMES, SOLE, as_numpy
 from histocl.tables.frames import column_text
+from histocl.tables.numbers import parse_number
 from histocl.tables.patients import CASE_NAMES
 from histocl.tables.rows import means_none, tidy_value
 from histocl.tables.sheet import column_key
@@ -17,22 +19,28 @@ from histocl.tables.sheet import column_key
 Column = tuple[str, np.ndarray]
 
 ID_NAMES = (*SLIDE_NAMES, "filename", "file", "image", "imageid", "sample", "id", "name", "index")
-_KNOWN = {*ID_NAMES, *map(column_key, CASE_NAMES), "x", "y", "tileid", "tissueid", "mpp", ""}
-_OF_LABELS = {"label", "split", "task", "site"}
+_KNOWN = {
+    *(*ID_NAMES, *map(column_key, CASE_NAMES), "case", "label", "split", "task", "site"),
+    *("x", "y", "tileid", "tissueid", "mpp", ""),
+}
 _NUMBERED = re.compile(r"(.*?)[ _.-]?(\d+)")
 _LOOKED_AT = 20
 _LONG_RUN = 16  # a shorter one, such as fold_0 to fold_4, counts only in a narrow table
 
 
-def table_arrays(columns: Sequence[Column], table: str) -> dict[str, np.ndarray]:
-    """``[rows, D]`` arrays by name, and ``coords`` if there are columns ``x`` and ``y``.
+def table_arrays(
+    columns: Sequence[Column], table: str, in_use: Collection[str] = ()
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """``[rows, D]`` arrays by name, with ``coords`` from ``x`` and ``y``; and their attributes.
 
     An array is a column of vectors, or a run of numbered columns such as ``f0``, ``f1``, which is
-    called ``f``. Columns with other titles are features only if the table has nothing else, since
-    a label among them would give the answer away.
+    called ``f``. Columns with other titles are features only if the table has nothing else. Those
+    that are ``in_use``, as a label for one, never are.
     """
-    keyed = {column_key(title): values for title, values in columns}
-    rest = [(t, v) for t, v in columns if column_key(t) not in _KNOWN]
+    taken, said = set(map(column_key, in_use)), {}
+    keyed = {key: values for title, values in columns if (key := column_key(title)) not in taken}
+    free = keyed.keys() - _KNOWN
+    rest = [(title, values) for title, values in columns if column_key(title) in free]
     arrays = {title: _stacked(values) for title, values in rest if _holds_arrays(values)}
     numeric = {title for title, values in rest if _holds_numbers(values)}
     runs = defaultdict(list)
@@ -42,8 +50,12 @@ def table_arrays(columns: Sequence[Column], table: str) -> dict[str, np.ndarray]
     long = {name: run for name, run in runs.items() if sum(t in numeric for t, _ in run) >= least}
     if sum(map(len, long.values())) > len(numeric) / 2:
         arrays |= {name or "numbered": _numbers(run, table) for name, run in long.items()}
-    elif not arrays and len(numeric) == len(rest) > 1 and not _OF_LABELS & keyed.keys():
+    elif not arrays and len(numeric) == len(rest) > 1:
         arrays["features"] = _numbers(rest, table)
+        # A model keeps this, and so refuses other columns, or these in another order.
+        keys = [column_key(title) for title, _ in rest]
+        mark = zlib.crc32("\n".join(keys).encode())
+        said["transform"] = f"'columns {listing(keys)}' ({mark:08x})"
     if not arrays:
         titles = listing(title for title, _ in columns if title)
         raise UsageError(
@@ -55,7 +67,7 @@ def table_arrays(columns: Sequence[Column], table: str) -> dict[str, np.ndarray]
         arrays = {SOLE: next(iter(arrays.values()))}
     if "x" in keyed and "y" in keyed:
         arrays["coords"] = _numbers([("x", keyed["x"]), ("y", keyed["y"])], table, np.float64)
-    return arrays
+    return arrays, said
 
 
 def _numbered(title: str) -> tuple[str, int]:
@@ -75,14 +87,7 @@ def _holds_numbers(values: np.ndarray) -> bool:
     if values.dtype.kind != "O" or _holds_arrays(values):
         return values.dtype.kind in "fiu"
     texts = [text for text in column_text(values[:_LOOKED_AT]) if not means_none(text)]
-    return 2 * sum(_number(text) is not None for text in texts) >= len(texts)
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(tidy_value(text).replace(",", ".").replace("\u2212", "-") or "nan")
-    except ValueError:
-        return None
+    return 2 * sum(parse_number(text) is not None for text in texts) >= len(texts)
 
 
 def _numbers(columns: Sequence[Column], table: str, kind: type = np.float32) -> np.ndarray:
@@ -92,7 +97,8 @@ def _numbers(columns: Sequence[Column], table: str, kind: type = np.float32) -> 
         with suppress(ValueError, TypeError), np.errstate(over="ignore"):
             found[:, place] = values
             continue
-        numbers = list(map(_number, texts := column_text(values)))
+        texts = column_text(values)
+        numbers = [parse_number(text) if tidy_value(text) else np.nan for text in texts]
         if None in numbers:
             text = texts[numbers.index(None)]
             raise HistoclError(

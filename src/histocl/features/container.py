@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,15 @@ class Container:
 
     def coords_name(self, name: str) -> str | None:
         """The coordinates in the features' own group, or else the only ones."""
-        found = [other for other in self.arrays if _leaf(other) in _COORDS]
-        beside = [other for other in found if other.rpartition("/")[0] == name.rpartition("/")[0]]
-        if beside:
-            return min(beside, key=lambda other: _COORDS.index(_leaf(other)))
-        return found[0] if len(found) == 1 else None
+        found = self._coords_by_group
+        only = next(iter(found.values())) if len(found) == 1 else None
+        return found.get(name.rpartition("/")[0], only)
+
+    @cached_property
+    def _coords_by_group(self) -> dict[str, str]:
+        found = (name for name in self.arrays if _leaf(name) in _COORDS)
+        best_last = sorted(found, key=lambda name: -_COORDS.index(_leaf(name)))
+        return {name.rpartition("/")[0]: name for name in best_last}
 
     def candidates(self) -> list[str]:
         """The arrays that could be the features. A bag goes before a slide-level embedding."""

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -42,15 +42,15 @@ def holds_all_slides(path: Path) -> bool:
     return False
 
 
-def held_bags(given: Features, key: str | None) -> dict[str, HeldBag]:
-    """Each slide's bag, in the order given."""
+def held_bags(given: Features, key: str | None, in_use: Collection[str] = ()) -> dict[str, HeldBag]:
+    """Each slide's bag, in the order given. A table's columns that are ``in_use`` are left out."""
     if isinstance(given, Mapping):
         where, pairs = "the given features", list(given.items())
     elif is_frame(given):
-        where, pairs = FRAME, list(_from_columns(titled_columns(given), FRAME))
+        where, pairs = FRAME, list(_from_columns(titled_columns(given), FRAME, in_use))
     elif isinstance(given, str | os.PathLike):
         with naming_faults(where := Path(given).name):
-            pairs = list(_from_file(Path(given), key))
+            pairs = list(_from_file(Path(given), key, in_use))
     else:
         raise UsageError(
             "Give features as a folder, a table or a dict {slide_id: array}, not as a"
@@ -64,17 +64,17 @@ def held_bags(given: Features, key: str | None) -> dict[str, HeldBag]:
     return {name: HeldBag(name, value) for name, (_, value) in zip(names, pairs, strict=True)}
 
 
-def _from_file(path: Path, key: str | None) -> Pairs:
+def _from_file(path: Path, key: str | None, in_use: Collection[str]) -> Pairs:
     if path.suffix.lower() == ".parquet":
-        return _from_columns(titled_columns(read_parquet(path)), path.name)
+        return _from_columns(titled_columns(read_parquet(path)), path.name, in_use)
     if path.suffix.lower() not in TABLE_SUFFIXES:
         return _from_arrays(open_file(path), key)  # left open, since the bags are read later
     sheet = read_sheet(path, _ID_TITLES, 1, _NO_IDS)
     cells = (np.array(sheet.cells_at(place), object) for place in range(len(sheet.header)))
-    return _from_columns(list(zip(sheet.header, cells, strict=True)), path.name)
+    return _from_columns(list(zip(sheet.header, cells, strict=True)), path.name, in_use)
 
 
-def _from_columns(columns: list[Column], table: str) -> Pairs:
+def _from_columns(columns: list[Column], table: str, in_use: Collection[str]) -> Pairs:
     """A row is a slide, or one of its tiles if the table says where it lies."""
     keys = [column_key(title) for title, _ in columns]
     named = next((keys.index(name) for name in (*ID_NAMES, "") if name in keys), None)
@@ -83,13 +83,13 @@ def _from_columns(columns: list[Column], table: str) -> Pairs:
     ids = column_text(columns[named][1])
     if not ids:
         return []
-    arrays = table_arrays(columns, table)
+    arrays, said = table_arrays(columns, table, in_use)
     if "coords" not in arrays and "tileid" not in keys:
-        return [(name, _rows(arrays, [row])) for row, name in enumerate(ids)]
+        return [(name, _rows(arrays, [row]) | said) for row, name in enumerate(ids)]
     rows = defaultdict(list)
     for row, name in enumerate(ids):
         rows[name].append(row)
-    return [(name, _rows(arrays, own)) for name, own in rows.items()]
+    return [(name, _rows(arrays, own) | said) for name, own in rows.items()]
 
 
 def _rows(arrays: Mapping[str, np.ndarray], rows: list[int]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Which slides have a bag among the features that a user gave, and where each one is."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from histocl.data.names import FEATURE_SUFFIXES, is_store, walk
@@ -10,6 +10,7 @@ from histocl.features import Features
 from histocl.features.held import held_bags
 from histocl.features.layouts import PICKLE_SUFFIXES
 from histocl.features.origins import Origin, group_by_slide, is_feature_file, pick_file
+from histocl.tables.frames import is_frame
 from histocl.tables.read import TABLE_SUFFIXES
 
 
@@ -19,13 +20,15 @@ class BagIndex:
     ``note`` says why a folder may lack bags, in a bracket to follow its name.
     """
 
-    def __init__(self, features: Features, key: str | None) -> None:
+    def __init__(self, features: Features, key: str | None, in_use: Collection[str] = ()) -> None:
         self.path = Path(features) if isinstance(features, str | os.PathLike) else None
         self.note = ""
+        suffix = self.path.suffix.lower() if self.path else ""
+        self.is_table = is_frame(features) or suffix in (*TABLE_SUFFIXES, ".parquet")
         self._files: dict[str, list[Path]] = {}
         self._origins: dict[str, Origin] = {}
         if self.path is None or _is_one_file(self.path):
-            self._origins.update(held_bags(features, key))
+            self._origins.update(held_bags(features, key, in_use))
         else:
             files, blocked = walk(self.path, FEATURE_SUFFIXES, lambda _: True)
             self._files = group_by_slide(filter(is_feature_file, files))

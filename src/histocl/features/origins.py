@@ -11,9 +11,18 @@ from typing import Any
 from histocl.data.names import FEATURE_SUFFIXES, slide_id
 from histocl.errors import HistoclError, listing
 from histocl.features.container import Container
-from histocl.features.layouts import LAYOUTS, Hdf5File, ZarrStore, open_file
+from histocl.features.layouts import (
+    COORDS_ENDING,
+    LAYOUTS,
+    Hdf5File,
+    ZarrStore,
+    is_named_as_coords,
+    open_file,
+)
 from histocl.features.layouts.objects import open_object
 from histocl.features.layouts.tile_table import is_tile_table
+
+_PLAIN_NAMES = ("features", "feats", "embeddings", "embedding", "tile_features", "patch_features")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +71,20 @@ def is_feature_file(path: Path) -> bool:
 
 
 def group_by_slide(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    """Slide ids, each with the feature files that bear its name."""
+    """Slide ids, each with the files of features or coordinates that bear its name.
+
+    A file with a plain name, as in Owkin's ``a.svs/features.npy``, has the name of its folder.
+    """
+    names = {path: slide_id(path.name) for path in paths}
+    plain = {path.parent for path, name in names.items() if name.casefold() in _PLAIN_NAMES}
     groups = defaultdict(list)
-    for path in paths:
-        name = slide_id(path.name)
-        if name.endswith("_patches") and lacks_features(path):  # TRIDENT's coordinates
-            name = slide_id(name.removesuffix("_patches") + path.suffix)
-        groups[name].append(path)
+    for path, name in names.items():
+        if COORDS_ENDING.search(name) and lacks_features(path):
+            name = slide_id(COORDS_ENDING.sub("", name))
+        if path.parent in plain and name.casefold() in ("", *_PLAIN_NAMES):
+            folder = path.absolute().parent.name
+            name = slide_id(folder) if len(plain) > 1 or slide_id(folder) != folder else name
+        groups[name or names[path]].append(path)
     return dict(groups)
 
 
@@ -87,8 +103,9 @@ def pick_file(paths: list[Path]) -> Path:
 
 
 def lacks_features(path: Path) -> bool:
-    """Whether this is an HDF5 file or a Zarr store of something else, such as coordinates alone."""
-    if LAYOUTS.get(path.suffix.lower()) not in (Hdf5File, ZarrStore):
+    """Whether the file holds something else, such as coordinates alone."""
+    quick_to_open = LAYOUTS.get(path.suffix.lower()) in (Hdf5File, ZarrStore)
+    if not (quick_to_open or is_named_as_coords(path)):
         return False
     try:
         with opened(path) as container:

@@ -1,6 +1,6 @@
 """A table joined to its inputs: the step that `learn` and `evaluate` share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from histocl.errors import HistoclError, UsageError, counted, listing
@@ -11,6 +11,7 @@ from histocl.intake.sources import EmbeddedTiles, FeatureFiles, Source, TilePixe
 from histocl.runtime import Runtime
 from histocl.settings import pixel_side
 from histocl.store.manifest import Manifest
+from histocl.tables.columns import titles_in_use
 from histocl.tables.problems import SKIP_MISSING, Problem, error, warning
 from histocl.tables.row_checks import task_problems, with_near_misses
 from histocl.tables.rows import Row
@@ -38,6 +39,7 @@ class Cohort:
 
     ``side`` is that of the tiles of a new model that will learn from pixels. ``compatibility`` is
     another cohort's, whose inputs these must match. ``key`` picks one of a feature file's arrays.
+    ``in_use`` has the titles of the columns that any task reads, which are never features.
     """
 
     def __init__(
@@ -51,12 +53,15 @@ class Cohort:
         compatibility: FeatureCompatibility | None = None,
         key: str | None = None,
         load: EncoderLoader = load_encoder,
+        in_use: Collection[str] = (),
     ) -> None:
         self.table, self.key = table, key
+        learned = (update.columns for update in model.updates) if model else ()
+        self.in_use = titles_in_use(table.columns, *learned).union(in_use)
         self.compatibility = shared = compatibility or FeatureCompatibility(model)
         self._features, self._features_given = features, features is not None
         self._again = lambda other, place: Cohort(
-            other, place, encoder, model, runtime, side, shared, key, load
+            other, place, encoder, model, runtime, side, shared, key, load, self.in_use
         )
         self.inputs = "tiles" if table.of_tiles else "slides"
         if model and model.recipe.inputs != self.inputs:
@@ -69,7 +74,7 @@ class Cohort:
             if encoder:
                 raise UsageError("`encoder=` is for tiles. Slides go through `histocl.extract()`.")
             self._features = table.folder / "features" if features is None else features
-            self.source = FeatureFiles(self._features, shared, key)
+            self.source = FeatureFiles(self._features, shared, key, self.in_use)
         elif features is not None or key:
             raise UsageError(
                 f"`features=` and `feature_key=` are for slides, but {table.name} lists tiles. If"

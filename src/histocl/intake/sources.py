@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial, reduce
@@ -38,11 +38,16 @@ RowLoader = Callable[[Callable[[int], slice]], Tensor]
 
 
 @contextmanager
-def _noting(problems: list[Problem], ids: Sequence[str]) -> Iterator[None]:
+def _noting(problems: list[Problem], ids: Sequence[str], remedy: str = "") -> Iterator[None]:
     try:
         yield
     except HistoclError as fault:
-        problems.append(error(str(fault), "", ids))
+        problems.append(error(str(fault), remedy, ids))
+
+
+def _shown(row: Row, file: str) -> str:
+    """A file's name, which may be as plain as features.npy, so that it names the slide."""
+    return file if row.id in file else f"{row.id}/{file}"
 
 
 class Source(ABC):
@@ -121,15 +126,20 @@ class Source(ABC):
 class FeatureFiles(Source):
     """Bags at any depth under a folder, in one table or in memory, read when they are needed.
 
-    ``key`` names the features where a file holds several arrays.
+    ``key`` names the features where a file holds several arrays. A table's columns that are
+    ``in_use`` are no features.
     """
 
     noun = "slide"
 
     def __init__(
-        self, features: Features, compatibility: FeatureCompatibility, key: str | None = None
+        self,
+        features: Features,
+        compatibility: FeatureCompatibility,
+        key: str | None = None,
+        in_use: Collection[str] = (),
     ) -> None:
-        self._index, self._key = BagIndex(features, key), key
+        self._index, self._key, self._in_use = BagIndex(features, key, in_use), key, in_use
         super().__init__(self._index.path, compatibility)
         self.where += self._index.note if self.exists else ""
         self._summaries: dict[str, Summary] = {}
@@ -165,12 +175,11 @@ class FeatureFiles(Source):
         for row in track(rows, f"{task}: checking"):
             try:
                 summary = self._summary(row)
-                alike[summary.fingerprint, summary.scale].append(
-                    (row.id, self._index.origin(row.id).name)
-                )
+                name = self._index.origin(row.id).name
+                alike[summary.fingerprint, summary.scale].append((row.id, _shown(row, name)))
             except HistoclError as fault:
                 name, _, cause = str(fault).partition(": ")
-                faults[cause].append((row.id, name))
+                faults[cause].append((row.id, _shown(row, name)))
         problems = []
         for cause, files in faults.items():  # a fault of the layout is told once
             ids, names = zip(*files, strict=True)
@@ -179,11 +188,21 @@ class FeatureFiles(Source):
         # The commonest kind first, so that the odd files get the blame.
         for (fingerprint, scale), files in sorted(alike.items(), key=lambda kind: -len(kind[1])):
             ids, names = zip(*files, strict=True)
-            with _noting(problems, ids):
+            with _noting(problems, ids, self._other_columns()):
                 self.compatibility.admit_encoder(listing(names, 3), fingerprint)
                 self.compatibility.admit_scale(listing(names, 3), scale, task)
                 fit.update((name, self._summaries[name]) for name in ids)
         return problems + magnitude_problems(fit, task)
+
+    def _other_columns(self) -> str:
+        """Why a table's features may differ from the model's."""
+        if not self._index.is_table:
+            return ""
+        used = f", such as {listing(sorted(self._in_use))}," if self._in_use else ""
+        return (
+            f"Every task of a model needs the same columns of features. A task's own columns{used}"
+            " are never among them, so leave all answers out of a new model's features."
+        )
 
     def _summary(self, row: Row) -> Summary:
         if row.id not in self._summaries:

@@ -1,6 +1,6 @@
 """The user's names for a table's columns."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,3 +23,8 @@ class Columns:
     event: str | None = None
     censored: str | None = None
     sheet: str | None = None
+
+
+def titles_in_use(*namings: Columns) -> frozenset[str]:
+    """The titles that these give to a role. No such column may be taken for a feature."""
+    return frozenset(t for each in namings for t in astuple(replace(each, sheet=None)) if t)

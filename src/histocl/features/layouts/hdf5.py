@@ -9,6 +9,7 @@ import numpy as np
 
 from histocl.errors import HistoclError
 from histocl.features.container import Container
+from histocl.tables.frames import cell_text
 
 FORMAT = 1
 _DEEPEST = 4
@@ -25,7 +26,9 @@ class Hdf5File(Container):
                 raise HistoclError(
                     f"{path.name}: a newer histocl wrote this file. Upgrade histocl."
                 )
-            super().__init__(path.name, dict(self._datasets(self._file, ())), in_parts=True)
+            arrays = dict(self._datasets(self._file, ()))
+            sizes = {n: a[()] for n, a in arrays.items() if "_size" in n and not a.shape}
+            super().__init__(path.name, arrays, in_parts=True, said={**sizes, **self._file.attrs})
         except BaseException:
             self.close()
             raise
@@ -45,14 +48,7 @@ class Hdf5File(Container):
         return self._without_copies(data[()]) if "augmented" in self.arrays else data
 
     def attributes(self, name: str) -> Mapping[str, Any]:
-        said = (
-            {**self._file.attrs, **self.arrays[name].attrs}
-            if name in self.arrays
-            else {**self._file.attrs}
-        )
-        if (coords := self.coords_name(name)) is None:
-            return said
-        said |= self.arrays[coords].attrs
+        said = self._stated(name)
         if self._is_oldest_stamp(said):
             said |= {"unit": "um", "tile_size": _OLD_STAMP_MICRONS}
         return said
@@ -61,13 +57,23 @@ class Hdf5File(Container):
         if (coords := self.coords_name(name)) is None:
             return None
         corners = self._without_copies(self._complete(coords)[()].reshape(-1, 2))
-        if self._is_oldest_stamp({**self._file.attrs, **self.arrays[coords].attrs}):
+        if self._is_oldest_stamp(self._stated(name)):
             return corners / _OLD_STAMP_STRIDE * _OLD_STAMP_MICRONS
         return corners
 
+    def _stated(self, name: str) -> dict[str, Any]:
+        """The attributes of the file, of the features and of their coordinates."""
+        said = dict(self.said)
+        for each in (name, self.coords_name(name)):
+            if each is not None and each in self.arrays:
+                said |= self.arrays[each].attrs
+        return said
+
     def _is_oldest_stamp(self, said: Mapping[str, Any]) -> bool:
-        """That layout counts 224 to a tile of 256 µm, and states no unit."""
-        if "unit" in said or not {"feats", "coords"} <= self.arrays.keys():
+        """That layout counts 224 to a tile of 256 µm, and states neither a unit nor a size."""
+        named = cell_text(said.get("extractor")).startswith("STAMP") or "augmented" in self.arrays
+        stated = any(key == "unit" or "_size" in key for key in said)
+        if stated or not (named and {"feats", "coords"} <= self.arrays.keys()):
             return False
         return not (self.arrays["coords"][()] % _OLD_STAMP_STRIDE).any()
 

@@ -23,17 +23,22 @@ def open_npy(path: Path) -> Container:
     return Container(path.name, {SOLE: np.load(path, mmap_mode="r")}, in_parts=True)
 
 
-def open_npz(path: Path) -> Container:
+class NpzFile(Container):
     """Named arrays. One with a single value says how the others were made."""
-    arrays = {}
-    with zipfile.ZipFile(path) as archive:
-        for member in archive.namelist():
-            with archive.open(member) as file:
+
+    def __init__(self, path: Path) -> None:
+        self._archive, arrays = zipfile.ZipFile(path), {}  # it also closes when it is let go
+        for member in self._archive.namelist():
+            with self._archive.open(member) as file:
                 shape, kind = _header(file)
-            arrays[member.removesuffix(".npy")] = Unread(shape, kind, partial(_read, path, member))
-    single = [name for name, each in arrays.items() if not (each.shape or each.dtype.hasobject)]
-    said = {name: as_numpy(arrays.pop(name)).item() for name in single}
-    return Container(path.name, arrays, said=said)
+            read = partial(_read, self._archive, member)
+            arrays[member.removesuffix(".npy")] = Unread(shape, kind, read)
+        single = [name for name, each in arrays.items() if not (each.shape or each.dtype.hasobject)]
+        said = {name: as_numpy(arrays.pop(name)).item() for name in single}
+        super().__init__(path.name, arrays, said=said)
+
+    def close(self) -> None:
+        self._archive.close()
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
@@ -42,6 +47,6 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     return shape, kind
 
 
-def _read(path: Path, member: str) -> np.ndarray:
-    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+def _read(archive: zipfile.ZipFile, member: str) -> np.ndarray:
+    with archive.open(member) as file:
         return npy.read_array(file, allow_pickle=False)

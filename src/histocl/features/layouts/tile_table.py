@@ -30,4 +30,5 @@ def open_tile_table(path: Path) -> Container:
     frame = pd.read_csv(path, float_precision="round_trip") if is_csv else read_parquet(path)
     columns = titled_columns(frame)
     slides = {t: np.array(column_text(v)) for t, v in columns if column_key(t) in SLIDE_NAMES}
-    return Container(path.name, table_arrays(columns, path.name) | slides)
+    arrays, said = table_arrays(columns, path.name)
+    return Container(path.name, arrays | slides, said=said)
