@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,9 +21,7 @@ _METHODS = (
 )
 
 
-def learn(
-    model: o.Model,
-    table: o.Table,
+def learning_options(
     features: o.Features = None,
     tasks: o.Tasks = None,
     splits: o.Splits = None,
@@ -68,13 +66,22 @@ def learn(
         bool, option("Leave out rows that the task has learned.", "", "--skip-learned")
     ] = False,
     allow_leaks: Annotated[
-        bool, option("Accept a patient on two sides of the split.", "", "--allow-leaks")
+        bool, option("Accept a patient or a copy on two sides of the split.", "", "--allow-leaks")
     ] = False,
+    allow_loss: Annotated[
+        bool,
+        option("Accept that the task loses learned slides or its threshold.", "", "--allow-loss"),
+    ] = False,
+    allow_shift: o.AllowShift = False,
+    renewed_consent: Annotated[
+        list[str] | None, option("Learn this forgotten patient again. Repeatable.", "ID")
+    ] = None,
     check_on: o.CheckOn = None,
     max_drop: Annotated[
         float | None,
         option(
-            "Hold back an update that costs an old task more of its score than this fraction.",
+            "Hold back an update that costs an old task more of its score than this fraction; 1"
+            " accepts any. By default, only a large and certain loss does.",
             "X",
             panel=o.REPORT,
         ),
@@ -92,6 +99,17 @@ def learn(
     censored_column: o.CensoredColumn = None,
     sheet: o.Sheet = None,
     feature_key: o.FeatureKey = None,
+) -> dict[str, Any]:
+    """The options of `learn` and `check`, as the arguments of their functions."""
+    options = o.as_arguments(locals(), "no_report", "settings")
+    return {**options, "settings": o.parse_pairs(settings, "--set"), "report": not no_report}
+
+
+@o.with_options(options=learning_options)
+def learn(
+    model: o.Model,
+    table: o.Table,
+    options: dict[str, Any],
     device: o.Device = "auto",
     precision: o.Precision = "auto",
 ) -> None:
@@ -99,11 +117,8 @@ def learn(
 
     Method, preset, seed, settings and encoder are fixed when the model is created.
     """
-    options = o.as_arguments(locals(), "no_report", "settings")
     try:
-        versions = histocl.learn(
-            **options, settings=o.parse_pairs(settings, "--set"), report=not no_report
-        )
+        versions = histocl.learn(model, table, **options, device=device, precision=precision)
         printing.show_learning(model, versions)
     except histocl.HeldBack as held:
         printing.show_learning(model, held.versions)
@@ -131,6 +146,10 @@ def predict(
     mpp: Annotated[float | None, option("The scale to tile at, if the tasks differ.", "X")] = None,
     slide_mpp: o.SlideMpp = None,
     slide_list: o.SlideList = None,
+    regions: Annotated[
+        Path | None, option("Read raw slides only within the outlines in this folder.", "DIR")
+    ] = None,
+    allow_shift: o.AllowShift = False,
     feature_key: o.FeatureKey = None,
     encoder: o.MovedEncoder = None,
     version: o.Version = None,
@@ -141,12 +160,11 @@ def predict(
     options = {
         name: value for name, value in locals().items() if name not in ("out", "no_deep_zoom")
     }
-    from histocl.api.functions import call
     from histocl.model.answers import COLUMNS
     from histocl.model.result_tables import refuse_other_file
 
     refuse_other_file(out, COLUMNS)
-    predictions = call(histocl.Model.predict_records, {**options, "deep_zoom": not no_deep_zoom})
+    predictions = histocl.predict(**options, deep_zoom=not no_deep_zoom)
     write_predictions(predictions.table(), out)
     raise typer.Exit(int(any(prediction.status == "error" for prediction in predictions)))
 
@@ -174,6 +192,10 @@ def evaluate(
     as_json: o.Json = False,
     encoder: o.MovedEncoder = None,
     skip_missing: o.SkipMissing = False,
+    allow_leaks: Annotated[
+        bool, option("Score learned patients too, and mark the result.", "", "--allow-leaks")
+    ] = False,
+    allow_shift: o.AllowShift = False,
     id_column: o.IdColumn = None,
     path_column: o.PathColumn = None,
     label_column: o.LabelColumn = None,

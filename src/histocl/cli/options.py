@@ -1,13 +1,18 @@
 """Arguments and options that several commands share."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from histocl.errors import UsageError
+from histocl.signatures import with_signature
 from histocl.tables.columns import Columns
+
+Command = Callable[..., None]
 
 _COLUMNS = "Other column names"
 REPORT = "Before and after"
@@ -53,6 +58,9 @@ Version = Annotated[int | None, option("This version, in place of the current on
 SkipMissing = Annotated[
     bool, option("Leave out rows that have no split or no file.", "", "--skip-missing")
 ]
+AllowShift = Annotated[
+    bool, option("Accept numbers or bags unlike those that the task learned.", "", "--allow-shift")
+]
 SlideMpp = Annotated[float | None, option("The scans' µm per pixel, in place of their own.", "X")]
 SlideList = Annotated[
     Path | None,
@@ -89,6 +97,31 @@ Workers = Annotated[
     int | None, option("Local processes: one, or one for each GPU.", "N", panel=_HARDWARE)
 ]
 Scheduler = Annotated[str | None, option("Run on this Dask cluster.", "ADDRESS", panel=_HARDWARE)]
+
+
+def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Give a command the options of other functions.
+
+    Each keyword names one of the command's parameters. The function's own parameters take its place
+    on the command line, and the command receives what the function makes of them.
+    """
+
+    def decorate(command: Command) -> Command:
+        own = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+        @wraps(command)
+        def wrapper(**given: Any) -> None:
+            made = {name: groups[name](**{n: given.pop(n) for n in own[name]}) for name in groups}
+            command(**given, **made)
+
+        parameters = [
+            each.replace(kind=each.KEYWORD_ONLY)
+            for name, parameter in inspect.signature(command).parameters.items()
+            for each in (own[name].values() if name in own else [parameter])
+        ]
+        return with_signature(wrapper, inspect.Signature(parameters))
+
+    return decorate
 
 
 def as_arguments(options: Mapping[str, Any], *others: str) -> dict[str, Any]:

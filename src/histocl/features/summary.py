@@ -5,23 +5,33 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import median_high
 
+import torch
+from torch import Tensor
+
 from histocl.data.fingerprint import Fingerprint, Scale
+from histocl.data.tissue_choice import TissueChoice
 from histocl.errors import counted, listing
 from histocl.features.bags import Bag
 from histocl.tables.problems import Problem, warning
 
 _HASHED_TILES = 64
+_FLOAT16_NORMS = 1e-3, 6e4
 _WILD_TILE = 8  # times the norm of a usual tile
 _ODD_BAG = 3
 
 
 @dataclass(frozen=True)
 class Summary:
-    """The norms are those of the bag's tiles. ``spread`` is a tile's usual standard deviation."""
+    """The norms are those of the bag's tiles. ``spread`` is a tile's usual standard deviation.
+
+    ``content`` is a hash that a copy in another order of tiles, or in float16, shares too.
+    """
 
     fingerprint: Fingerprint
     scale: Scale | None
+    tissue: TissueChoice
     digest: str
+    content: str
     median_norm: float
     largest_norm: float
     spread: float
@@ -33,15 +43,29 @@ def summarise(bag: Bag) -> Summary:
     tiles, norms = bag.features, bag.features.norm(dim=1)
     sample = tiles[:: max(1, len(tiles) // _HASHED_TILES)]
     content = b"%d %d " % tuple(tiles.shape) + sample.numpy().tobytes()
+    digest, usual, largest = _hash(content), float(norms.median()), float(norms.max())
+    fits_float16 = _FLOAT16_NORMS[0] < usual and largest < _FLOAT16_NORMS[1]
     return Summary(
         bag.fingerprint,
         bag.scale,
-        digest=hashlib.sha256(content).hexdigest()[:16],
-        median_norm=float(norms.median()),
-        largest_norm=float(norms.max()),
+        TissueChoice.of_bag(bag.tissue_rule, bag.outlined),
+        digest=digest,
+        content=_content(tiles) if fits_float16 else digest,
+        median_norm=usual,
+        largest_norm=largest,
         spread=float(sample.std(1, correction=0).median()),
         has_blank_tile=not norms.all(),
     )
+
+
+def _content(tiles: Tensor) -> str:
+    """Each column's bits are summed as integers, which is exact in any order."""
+    sums = sum(part.half().view(torch.int16).sum(0) for part in tiles.split(4096))
+    return _hash(torch.as_tensor(sums).numpy().tobytes())
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def magnitude_problems(bags: Mapping[str, Summary], task: str) -> list[Problem]:

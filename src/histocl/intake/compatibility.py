@@ -1,7 +1,9 @@
 """Checking that bags were made alike: by one encoder, and at one scale within a task."""
 
+from collections.abc import Collection
+
 from histocl.data.fingerprint import Fingerprint, Scale
-from histocl.errors import HistoclError
+from histocl.errors import HistoclError, UsageError, listing
 from histocl.store.manifest import Manifest
 from histocl.tables.problems import Problem, warning
 
@@ -56,3 +58,15 @@ class FeatureCompatibility:
                 f"{name}: the bag has {scale}, but {witness} has {self.scales[task]}. Extract it"
                 " again with matching `mpp=` and `tile=`."
             )
+
+
+def remembered_key(model: Manifest | None, tasks: Collection[str]) -> str | None:
+    """The name of the array that these tasks last read from their feature files."""
+    keys = {t: u.feature_key for t, u in (model.latest() if model else {}).items() if t in tasks}
+    if len(set(keys.values())) > 1:
+        each = (f"{task} ({key or 'the usual one'})" for task, key in keys.items())
+        raise UsageError(
+            f"The tasks read different arrays of a feature file: {listing(each, 20)}. Name one"
+            " task, or pick the array with `feature_key=`."
+        )
+    return next(iter(keys.values()), None)

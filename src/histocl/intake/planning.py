@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from histocl.data.classes import CLASS, Classes
-from histocl.errors import HistoclError, UsageError, counted, listing
+from histocl.errors import UsageError, counted, listing
 from histocl.intake import update_checks
 from histocl.intake.cohort import Cohort
 from histocl.intake.confounding import site_confounding
@@ -48,6 +48,7 @@ class Planner:
         self._cohort, self._past, self._seed = cohort, list(past), seed
         self._independent, self._choices = independent, choices
         self._latest = {update.task: update for update in past}
+        self._replaced: list[UpdateRecord] = []
         self.plans: list[Plan] = []
         self.problems: list[Problem] = []
         self.notes: list[str] = []
@@ -59,10 +60,11 @@ class Planner:
         rows alone.
         """
         if self._choices.replace:
+            known = class_history(self._past)[-1] if self._past else Classes()
             for task in tasks:
-                known = class_history(self._past)[-1] if self._past else Classes()
                 known.require_task(task)
                 self._cohort.compatibility.scales.pop(task, None)
+            self._replaced = [update for update in self._past if update.task in tasks]
             self._past = [update for update in self._past if update.task not in tasks]
         self._groups = Groups(self._past)
         for found in tasks.values():
@@ -70,6 +72,7 @@ class Planner:
             if plan := self._plan(found, strict):
                 self.plans.append(plan)
         self.problems += self._cohort.compatibility.doubts
+        self.problems += update_checks.over_limits(self._past, self.plans)
 
     @property
     def past(self) -> list[UpdateRecord]:
@@ -84,7 +87,9 @@ class Planner:
         if to_learn and source.exists and all(row.split == "val" for row in usable):
             message = f"{task} has no training rows to learn from."
             self.problems.append(error(message, "Add some, or pick other tasks with `tasks=`.", []))
-        self.problems += update_checks.other_magnitude(usable, task, source, self._past)
+        elif not to_learn:
+            message = f"{task} has test rows alone, so it can be evaluated but not learned."
+            self.problems.append(warning(message))
         usable, problems = update_checks.unlearned(usable, task, source, own)
         self.problems += problems
         if not (train := [row for row in usable if row.split != "val"]):
@@ -92,6 +97,9 @@ class Planner:
         before = class_history(own)[-1] if own else Classes()
         columns, key = found.table.columns, self._cohort.key
         plan = Plan(task, train, target=found.target.name, columns=columns, feature_key=key)
+        if too_many := update_checks.over_limits(own, [plan]):  # before any file is read
+            self.problems += too_many
+            return None
         after = plan.after(before)
         val = [r for r in usable if r.split == "val" and after.find(task, r.label) is not None]
         unfit = source.inspect([*train, *val], task)
@@ -108,8 +116,11 @@ class Planner:
             *update_checks.thin_classes(plan, found.rows, before),
             *update_checks.split_patients(plan, found.rows, own),
             *update_checks.former_labels(plan, before, own),
+            *update_checks.discarded(plan, source, updates_of(self._replaced, task)),
             *site_confounding(labelled, found.target.strata(labelled), task),
         ]
+        if self._choices.operating_point or self._choices.replace:
+            self.problems += update_checks.unsupported_point(plan)
         if not any(problem.severity == "error" for problem in unfit):
             self.problems += update_checks.contributed(plan, source, own)
         return plan
@@ -126,10 +137,8 @@ class Planner:
         chosen, last = self._choices, self._latest.get(plan.task)
         by_patient = chosen.by_patient or bool(last and last.by_patient)
         if last and not chosen.replace and by_patient != last.by_patient:
-            raise HistoclError(
-                f"{plan.task} was taught slide by slide. Leave out `by_patient=True`, or teach it"
-                " afresh with `replace=True`."
-            )
+            remedy = "Leave out `by_patient=True`, or teach it afresh with `replace=True`."
+            self.problems.append(error(f"{plan.task} was taught slide by slide.", remedy, []))
         if by_patient and self._cohort.table.of_tiles:
             raise UsageError(
                 "`by_patient=True` joins a patient's slides, but these rows are tiles."
@@ -137,6 +146,8 @@ class Planner:
         point = chosen.operating_point or (last.operating_point if last else None)
         if point and chosen.replace:
             point = point.model_copy(update={"threshold": None})
+        elif point and last and last.operating_point and last.operating_point.is_for(point):
+            point = last.operating_point  # the same wish again is no reason to lose its threshold
         if point:
             point, problems = update_checks.fitting_point(
                 point, plan.task, classes, asked=bool(chosen.operating_point)
@@ -153,10 +164,9 @@ class Planner:
         if self._choices.group is not None:
             group = self._groups.named(self._choices.group)
             if last and not self._choices.replace and group != (last.group or task):
-                raise HistoclError(
-                    f"{task} is in the group {last.group or task}. Leave out `group=`, or teach it"
-                    " afresh with `replace=True`."
-                )
+                message = f"{task} is in the group {last.group or task}."
+                remedy = "Leave out `group=`, or teach it afresh with `replace=True`."
+                self.problems.append(error(message, remedy, []))
         elif not last and task in self._groups:
             self.notes.append(f"{task} joins the group of that name. `group=` can name another.")
         elif not last and (group := self._groups.to_join(slides, contribution(source, plan))):

@@ -88,6 +88,14 @@ def digest_of(source: Source, row: Row) -> str:
         return f"unread {row.id}"
 
 
+def hashes_of(source: Source, row: Row) -> set[str]:
+    """The hashes of a row's input. Its copies share at least one of them."""
+    try:
+        return {source.digest(row), *(bag.content for bag in source.summaries([row]))}
+    except HistoclError:
+        return set()
+
+
 def contribution(source: Source, plan: Plan) -> str:
     """A hash of an update's inputs together. It names none of them, so an export may keep it."""
     digests = sorted(digest_of(source, row) for row in (*plan.train, *plan.val))

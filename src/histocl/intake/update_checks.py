@@ -1,21 +1,22 @@
 """What can be wrong with an update, given its task's earlier ones."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from histocl.data.classes import CLASS, Classes, spelling_key
-from histocl.errors import HistoclError, counted, listing
-from histocl.intake.plans import Plan, contribution, digest_of
+from histocl.errors import counted, listing
+from histocl.intake.leakage import stored_hashes
+from histocl.intake.plans import Plan, contribution, digest_of, hashes_of
 from histocl.intake.sources import Source
 from histocl.scoring.operating_points import OperatingPoint
 from histocl.store.ledger import LedgerRow, as_read_today
-from histocl.store.manifest import UpdateRecord, updates_of
-from histocl.tables.problems import SKIP_LEARNED, Problem, error, warning
+from histocl.store.manifest import MOST_CLASSES, MOST_UPDATES, UpdateRecord
+from histocl.tables.problems import ALLOW_LOSS, SKIP_LEARNED, Problem, error, warning
 from histocl.tables.rows import Row
 
 _ENOUGH_PATIENTS = 5
-_MOST_RATIO = 3
+_MOST_DISCARDED = 0.1
 
 
 def unlearned(
@@ -24,10 +25,16 @@ def unlearned(
     """The rows that are news to a task with these updates. A changed label is no resumed run."""
     learned = {as_read_today(key) for update in own for key in update.train}
     keys = {row: source.identity(row)[0] for row in rows} if learned else {}
-    if not (again := [row.id for row, key in keys.items() if key in learned]):
+    originals = {h: key for u in own for key in u.train for h in stored_hashes(u, key)}
+    for row in [row for row, key in keys.items() if key not in learned and row.split != "val"]:
+        if same := hashes_of(source, row) & originals.keys():
+            keys[row] = as_read_today(originals[min(same)])
+    if not (again := [row for row, key in keys.items() if key in learned]):
         return rows, []
+    names = [r.id if source.identity(r)[0] == keys[r] else f"{r.id} = {keys[r]}" for r in again]
     message = f"{task}: the model has already learned {counted(len(again), source.noun)}"
-    problems = [error(f"{message}: {listing(again)}.", "Remove those rows.", again, SKIP_LEARNED)]
+    ids = [row.id for row in again]
+    problems = [error(f"{message}: {listing(names)}.", "Remove those rows.", ids, SKIP_LEARNED)]
     ledger = {key: entry for update in own for key, entry in update.rows.items()}
     changed = {
         row.id: f"{row.id} ({_answer(ledger[key])} to {_answer(row)})"
@@ -39,7 +46,8 @@ def unlearned(
         remedy = "To correct the task, teach all its rows afresh with `replace=True`."
         problems.insert(0, error(f"{message}: {listing(changed.values())}.", remedy, changed))
     known = [row for row, key in keys.items() if key in ledger]
-    if other := [row.id for row in known if digest_of(source, row) != ledger[keys[row]].digest]:
+    stored = {key: stored_hashes(update, key) for update in own for key in update.rows}
+    if other := [row.id for row in known if hashes_of(source, row).isdisjoint(stored[keys[row]])]:
         message = f"{task}: {counted(len(other), source.noun)} had other features when learned"
         remedy = "New slides need new ids, and `replace=True` teaches the task afresh."
         problems.append(warning(f"{message}: {listing(other)}. {remedy}", other))
@@ -101,7 +109,7 @@ def split_patients(plan: Plan, rows: Sequence[Row], own: Sequence[UpdateRecord])
         f"{plan.task} has learned {counted(len(back), 'patient')} of these before, whose new slides"
         f" now count as a second case: {listing(back)}. `replace=True` would join them."
     )
-    return disagreeing([*learned, *rows], plan.task) or [warning(message, back)] * bool(back)
+    return disagreeing([*learned, *rows], plan.task) or ([warning(message, back)] if back else [])
 
 
 def former_labels(plan: Plan, before: Classes, own: Sequence[UpdateRecord]) -> list[Problem]:
@@ -132,23 +140,49 @@ def disagreeing(rows: Iterable[Row], task: str) -> list[Problem]:
     return [error(message, "Give all of a patient's slides one label.", found)] if found else []
 
 
-def other_magnitude(
-    rows: Sequence[Row], task: str, source: Source, past: Sequence[UpdateRecord]
-) -> list[Problem]:
-    """Features far larger or smaller than any that the task, or a new task's model, has learned."""
-    known = [update.magnitude for update in updates_of(past, task) or past if update.magnitude]
-    try:
-        now = source.magnitude(rows) if known else None
-    except HistoclError:  # a file that cannot be read is named elsewhere
+def discarded(plan: Plan, source: Source, replaced: Sequence[UpdateRecord]) -> list[Problem]:
+    """What a task had learned in the ``replaced`` updates, and would lose with this one."""
+    rows = [row for row in (*plan.train, *plan.val, *plan.test) if row.label]
+    ids = {source.identity(row)[0] for row in rows}
+    digests = {digest_of(source, row) for row in (*plan.train, *plan.val)}
+    sizes, lost, names = Counter[str](), Counter[str](), []
+    for update in replaced:
+        sizes.update(update.labels)
+        if update.anonymous and contribution(source, plan) != update.contribution:
+            lost.update(update.labels)  # nothing shows that an export's slides are here
+        for key in update.train:
+            entry = update.rows.get(key)
+            if as_read_today(key) not in ids and not (entry and entry.digest in digests):
+                lost[entry.label if entry else ""] += 1
+                names.append(key)
+    if not lost:
         return []
-    if not now:
-        return []
-    ratio = min((now / then for then in known), key=lambda ratio: abs(math.log(ratio)))
     message = (
-        f"{task}: the features' magnitude is {ratio:.3g} times that of those that the model"
-        " has learned. Check that they were extracted and normalised in the same way."
+        f"{plan.task}: `replace=True` discards {lost.total()} of the"
+        f" {counted(sizes.total(), source.noun)} that the task has learned, which are not among"
+        f" these rows: {listing(names) or 'those of merged exports'}."
     )
-    return [warning(message)] if abs(math.log(ratio)) > math.log(_MOST_RATIO) else []
+    most_of_a_class = any(2 * lost[label] > size for label, size in sizes.items())
+    if lost.total() <= _MOST_DISCARDED * sizes.total() and not most_of_a_class:
+        return [warning(message, names)]
+    remedy = "Give all of the task's rows, or leave out `replace=True` to add these to them."
+    return [error(message, remedy, names, ALLOW_LOSS)]
+
+
+def over_limits(past: Sequence[UpdateRecord], plans: Sequence[Plan]) -> list[Problem]:
+    """More classes or updates than a model can store."""
+    taught = [(update.task, update.labels) for update in past]
+    classes = {(task, spelling_key(label)) for task, labels in taught for label in labels}
+    classes |= {(plan.task, spelling_key(row.label)) for plan in plans for row in plan.train}
+    counts = {
+        "classes": (len(classes), MOST_CLASSES, "Check the label's column, or join classes."),
+        "updates": (len(past) + len(plans), MOST_UPDATES, "Teach a task afresh, or a new model."),
+    }
+    return [
+        error(f"The model would have {count:,} {what}, and the limit is {most:,}.", remedy, [])
+        for what, (count, most, remedy) in counts.items()
+        if count > most and plans
+    ]
 
 
 def contributed(plan: Plan, source: Source, own: Sequence[UpdateRecord]) -> list[Problem]:
@@ -172,4 +206,24 @@ def fitting_point(
     )
     if asked:
         return None, [error(message, "Name one with `positive=`, or leave the point out.", [])]
-    return None, [warning(f"{message} The likeliest class is the answer from now on.")]
+    remedy = "Teach the new class as a task of its own, since this one would lose its threshold."
+    return None, [error(message, remedy, [], ALLOW_LOSS)]
+
+
+def unsupported_point(plan: Plan) -> list[Problem]:
+    """An operating point without a threshold, for which too few patients validate the update."""
+    point = plan.operating_point
+    if point is None or point.threshold is not None:
+        return []
+    positive = [spelling_key(row.label) == spelling_key(point.positive) for row in plan.val]
+    count = point.patients_behind([row.case for row in plan.val], positive)
+    if count >= point.patients_needed:
+        return []
+    whose = f"{'with' if point.measure == 'sensitivity' else 'without'} '{point.positive}'"
+    message = (
+        f"{plan.task}: a {point.measure} of {100 * point.wanted:g}% needs at least"
+        f" {counted(point.patients_needed, 'patient')} {whose} in the validation rows, and there"
+        f" {'is' if count == 1 else 'are'} {count}."
+    )
+    lower = f", or ask for {math.floor(100 * count / (count + 1)) / 100:g} at most" if count else ""
+    return [error(message, f"Mark more of them as val in a column split{lower}.", [])]

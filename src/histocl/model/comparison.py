@@ -1,5 +1,6 @@
 """How a change to a model moved each task's scores and answers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +9,15 @@ import numpy as np
 
 from histocl.data.classes import CLASS, Classes
 from histocl.model.eval_sets import EvalSet
+from histocl.model.gate import NO_GATE, Gate, guarded_scores
 from histocl.model.reports import Report
 from histocl.scoring.intervals import interval
+from histocl.scoring.operating_points import OperatingPoint
 from histocl.scoring.predictions import MODES, Mode, Predictions, score_examples
 from histocl.scoring.predictor import Predictor
-from histocl.scoring.scorecards import ROUTED, Estimate, class_name, estimates
-from histocl.targets import find_target
+from histocl.scoring.scorecards import Estimate, class_estimates, class_name, estimates
 
-_ROUNDING = 1e-9
+_SAME_VALUE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,20 @@ class _Scored:
     ids: np.ndarray
     modes: dict[Mode, Predictions]
     classes: Classes
+    point: OperatingPoint | None
 
     def only(self, chosen: np.ndarray) -> "_Scored":
         modes = {mode: found.only(chosen) for mode, found in self.modes.items()}
-        return _Scored(self.ids[chosen], modes, self.classes)
+        return _Scored(self.ids[chosen], modes, self.classes, self.point)
 
 
 class Comparison:
     """Scores a model on the same rows after every change. It starts from the model ``before``."""
 
     def __init__(
-        self, sets: Sequence[EvalSet], before: Predictor | None, max_drop: float | None = None
+        self, sets: Sequence[EvalSet], before: Predictor | None, gate: Gate = NO_GATE
     ) -> None:
-        self._sets, self._max_drop = sets, max_drop
+        self._sets, self._gate = sets, gate
         self._classes = before.classes if before else Classes()
         self._scored = self._score(before) if before else {}
 
@@ -63,12 +66,14 @@ class Comparison:
             for number, (task, label) in enumerate(old.pairs)
             if number not in seen and model.classes.find(task, label) is not None
         )
+        losses = [loss for entry in entries for loss in self._gate.losses(entry)]
         return {
             "scores": entries,
             "unchecked": list(dict.fromkeys(unchecked)),
             "changed": list(changed.values()),
-            "max_drop": self._max_drop,
-            "harmed": list(dict.fromkeys(e["task"] for e in entries if self._is_harmed(e))),
+            "max_drop": None if self._gate is NO_GATE else self._gate.max_drop,
+            "losses": losses,
+            "harmed": list(dict.fromkeys(loss["task"] for loss in losses)),
         }
 
     def scored(self, classes: Classes) -> set[tuple[str, str]]:
@@ -81,17 +86,14 @@ class Comparison:
             if examples := own.examples(classes):
                 both = score_examples(model, examples, classes, f"{own.task}: scoring")
                 ids = np.array([example.id for example in examples])
-                found[own] = _Scored(ids, dict(zip(MODES, both, strict=True)), classes)
+                modes = dict(zip(MODES, both, strict=True))
+                found[own] = _Scored(ids, modes, classes, model.points.get(own.task))
         return found
-
-    def _is_harmed(self, entry: dict[str, Any]) -> bool:
-        guarded = (*find_target(entry.get("target", CLASS)).guarded, ROUTED)
-        changes = (entry[m][name]["change"] for m in MODES for name in guarded if name in entry[m])
-        limit = self._max_drop
-        return limit is not None and any(c and -c["value"] > limit + _ROUNDING for c in changes)
 
 
 def _entry(own: EvalSet, kind: str, before: _Scored | None, after: _Scored) -> dict[str, Any]:
+    point, earlier = after.point, before.point if before else None
+    moved = bool(point and not (earlier and earlier.is_for(point)))
     entry: dict[str, Any] = {
         "task": own.task,
         **({} if own.target == CLASS else {"target": own.target}),
@@ -100,18 +102,28 @@ def _entry(own: EvalSet, kind: str, before: _Scored | None, after: _Scored) -> d
         "rows": "validation" if own.validation else "test",
         "count": len(after.ids),
         "patients": len(set(after.modes["task_il"].cases)),
+        "guarded": guarded_scores(own.target, point.measure if point else None, moved),
     }
     for mode in MODES:
-        old = estimates(before.modes[mode], before.classes, own.task, mode) if before else {}
+        old = _estimates(before, own.task, mode, point) if before else {}
         entry[mode] = {
             name: {
                 "before": _stated(old.get(name)),
                 "after": _stated(new),
-                "change": _stated(new - old[name]) if old else None,
+                "change": _stated(new - old[name]) if name in old else None,
             }
-            for name, new in estimates(after.modes[mode], after.classes, own.task, mode).items()
+            for name, new in _estimates(after, own.task, mode, point).items()
         }
     return entry
+
+
+def _estimates(
+    scored: _Scored, task: str, mode: Mode, point: OperatingPoint | None
+) -> dict[str, Estimate]:
+    """The target's scores, with the sensitivity and specificity of a task that has a point."""
+    found = estimates(scored.modes[mode], scored.classes, task, mode)
+    positive = scored.classes.find(task, point.positive) if point else None
+    return found if positive is None else found | class_estimates(scored.modes[mode], positive)
 
 
 def _stated(found: Estimate | None) -> dict[str, Any] | None:
@@ -121,19 +133,24 @@ def _stated(found: Estimate | None) -> dict[str, Any] | None:
 
 
 def _changes(own: EvalSet, before: _Scored, after: _Scored) -> Iterator[dict[str, Any]]:
-    names = {own.source.identity(row)[0]: row.id for row in own.rows}
+    """Classes by name, and values as numbers."""
+    names, told = {own.source.identity(row)[0]: row.id for row in own.rows}, after.modes["task_il"]
     for place, key in enumerate(after.ids.tolist()):
+        row = {"task": own.task, "id": names.get(key, key), "case_id": str(told.cases[place])}
         for mode in MODES:
             was, now = (
                 class_name(s.modes[mode].choices[place], s.classes) for s in (before, after)
             )
             if was != now:
+                truth = class_name(told.truth[place], after.classes)
                 yield {
-                    "task": own.task,
-                    "id": names.get(key, key),
-                    "case_id": str(after.modes[mode].cases[place]),
+                    **row,
                     "told": mode == "task_il",
-                    "truth": class_name(after.modes[mode].truth[place], after.classes),
+                    "truth": truth,
                     "before": was,
                     "after": now,
                 }
+        old, new = float(before.modes["task_il"].values[place]), float(told.values[place])
+        if own.target != CLASS and not math.isclose(old, new, rel_tol=_SAME_VALUE):
+            outcome = told.outcomes[place].tolist()
+            yield {**row, "told": True, "truth": outcome, "before": old, "after": new}

@@ -8,11 +8,13 @@ from histocl.data.examples import Example
 from histocl.errors import HistoclError, counted, listing
 from histocl.intake.check_tables import Layout, tables_by_task
 from histocl.intake.cohort import Cohort
+from histocl.intake.consent import Consent
 from histocl.intake.labels import TaskRows
-from histocl.intake.plans import digest_of, examples_of
+from histocl.intake.plans import examples_of, hashes_of
 from histocl.intake.sources import Source
 from histocl.progress import log
 from histocl.store.ledger import Identity, PatientSet
+from histocl.tables.problems import settle
 from histocl.tables.read import TableLike
 from histocl.tables.rows import Row
 from histocl.tables.table import Table
@@ -51,19 +53,22 @@ class EvalSet:
 class EvalSets:
     """For each task of the ``classes`` that a model will know, rows of patients not trained on.
 
-    ``ledger`` has everyone whom the model has met or will meet, ``digests`` the hashes of the
-    inputs that it trains on, and ``by_patient`` the tasks that are taught by patient.
+    ``ledger`` has everyone whom the model has met or will meet, ``hashes`` those of the inputs
+    that it trains on, and ``by_patient`` the tasks that are taught by patient. ``consent`` keeps
+    forgotten patients out of the report.
     """
 
     def __init__(
         self,
         classes: Classes,
         ledger: dict[str, list[Identity]],
-        digests: Collection[str],
+        hashes: Collection[str],
         by_patient: Collection[str],
+        consent: Consent | None = None,
     ) -> None:
-        self.classes, self._digests, self._by_patient = classes, digests, by_patient
+        self.classes, self._hashes, self._by_patient = classes, hashes, by_patient
         self._trained, self._validated = PatientSet(ledger["train"]), PatientSet(ledger["val"])
+        self._consent = consent
         self.sets: list[EvalSet] = []
 
     def add_own(self, found: TaskRows, source: Source) -> None:
@@ -99,6 +104,9 @@ class EvalSets:
         )
 
     def _add(self, found: TaskRows, source: Source, own: bool) -> bool:
+        if self._consent:
+            known, found = found.problems, self._consent.admit(found, source)
+            settle(problem for problem in found.problems if problem not in known)
         task, of_test = found.task, any(row.split == "test" for row in found.rows)
         wanted = ("test",) if of_test else ("val", None)
         rows = [row for row in found.rows if row.label and row.split in wanted]
@@ -121,11 +129,7 @@ class EvalSets:
         if errors := [p for p in source.inspect(rows, task) if p.severity == "error"]:
             unfit = {name for problem in errors for name in problem.ids}
             keep(lambda row: row.id not in unfit, f"with an unfit file ({errors[0].message})")
-        if any(digest_of(source, row) not in self._digests for row in rows):
-            keep(lambda row: digest_of(source, row) not in self._digests, "with copies in training")
-        elif rows:
-            leak = f"every {source.noun} of {task} is a copy of one that is trained on, a leak"
-            log.warning("%s: %s, so the report's scores mean nothing.", found.table.name, leak)
+        keep(lambda row: hashes_of(source, row).isdisjoint(self._hashes), "with copies in training")
         fresh = rows if of_test else [r for r in rows if source.identity(r) not in self._validated]
         if rows:
             about = task, found.target.name, found.table.name, source

@@ -1,25 +1,27 @@
 """`evaluate`: score a model on a table's test rows."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from histocl.data.classes import spelling_key
 from histocl.errors import HistoclError, counted, listing
 from histocl.intake.cohort import Cohort
 from histocl.intake.labels import LabelReader, TableInput, TaskRows
-from histocl.intake.leakage import learned_copies, optimism
-from histocl.intake.plans import digest_of, examples_of
-from histocl.intake.update_checks import disagreeing, other_magnitude
+from histocl.intake.leakage import learned_rows
+from histocl.intake.plans import examples_of
+from histocl.intake.shifts import shifts
+from histocl.intake.sources import Source
+from histocl.intake.update_checks import disagreeing
+from histocl.learners.base import Learner
 from histocl.model.joining import Inputs
 from histocl.model.opened import OpenModel
 from histocl.progress import log
 from histocl.scoring.evaluations import ScoredTask
 from histocl.scoring.predictions import score_examples
 from histocl.scoring.predictor import Predictor
-from histocl.store.ledger import PatientSet
-from histocl.store.manifest import Manifest
-from histocl.tables.problems import SKIP_MISSING, Problem, settle, warning
+from histocl.store.manifest import Manifest, UpdateRecord, updates_of
+from histocl.tables.problems import ALLOW_LEAKS, Problem, error, settle, warning
 from histocl.tables.rows import Row, tidy_value
 
 _MOST_VALUES = 500
@@ -28,11 +30,15 @@ _UNKNOWN = "unknown"
 
 @dataclass(frozen=True)
 class Evaluated:
-    """A version's answers for each task's test rows. ``about`` names the model, table and noun."""
+    """A version's answers for each task's test rows. ``about`` names the model, table and noun.
+
+    ``left_out`` counts the rows that were not scored, because their task has learned them.
+    """
 
     version: int
     predictor: Predictor
     tasks: dict[str, ScoredTask]
+    left_out: dict[str, int]
     about: dict[str, str]
     notes: list[str]
 
@@ -43,17 +49,26 @@ def score_table(
     inputs: Inputs,
     tasks: Sequence[str],
     by: Sequence[str],
-    skip_missing: bool,
+    waivers: Collection[str],
     version: int | None,
 ) -> Evaluated:
     """Check all rows, then answer them. ``by`` are the columns by which scores are to be split."""
     manifest = model.folder.require(version)
     predictor, reader = model.predictor(manifest), LabelReader(table, manifest)
-    cohort, classes = inputs.join(reader.table, model, manifest), predictor.classes
+    classes, found = predictor.classes, _tasks(reader, tasks, manifest)
+    inputs = inputs.for_tasks(manifest, [own.task for own in found])
+    cohort = inputs.join(reader.table, model, manifest)
     keys = {column: reader.table.column(column, "`by=`") for column in by}
-    chosen, problems = _test_rows(cohort, _tasks(reader, tasks, manifest), manifest)
+    chosen, problems = _test_rows(cohort, found, manifest, predictor.learner)
+    learned = {
+        task: set(learned_rows(cohort.source, rows, _seen_by(task, manifest, predictor.learner)))
+        for task, rows in chosen.items()
+    }
+    problems += _leaks(chosen, learned, cohort.source, manifest, ALLOW_LEAKS in waivers)
+    if ALLOW_LEAKS not in waivers:
+        chosen = {t: left for t, own in chosen.items() if (left := _without(own, learned[t]))}
     cells = {column: _values(chosen, key, column) for column, key in keys.items()}
-    settle(problems, [SKIP_MISSING] if skip_missing else [])
+    settle(problems, waivers)
     if not chosen:
         raise HistoclError(
             f"{reader.table.name}: no test row has a task and a label that the model knows. Its"
@@ -75,11 +90,13 @@ def score_table(
                 column: [" and ".join(sorted({values[row] for row in own})) for own in owns]
                 for column, values in cells.items()
             },
+            [not learned[task].isdisjoint(own) for own in owns],
         )
     name = model.folder.path.resolve().name
     about = {"model": name, "table": reader.table.name, "noun": source.noun}
     notes = [problem.message for problem in dict.fromkeys(problems)]
-    return Evaluated(manifest.version, predictor, scored, about, notes)
+    left_out = {t: len(own) for t, own in learned.items() if own and ALLOW_LEAKS not in waivers}
+    return Evaluated(manifest.version, predictor, scored, left_out, about, notes)
 
 
 def _tasks(reader: LabelReader, names: Sequence[str], manifest: Manifest) -> list[TaskRows]:
@@ -104,10 +121,10 @@ def _tasks(reader: LabelReader, names: Sequence[str], manifest: Manifest) -> lis
 
 
 def _test_rows(
-    cohort: Cohort, tasks: Sequence[TaskRows], manifest: Manifest
+    cohort: Cohort, tasks: Sequence[TaskRows], manifest: Manifest, learner: Learner
 ) -> tuple[dict[str, list[Row]], list[Problem]]:
     classes, source, chosen = manifest.classes(), cohort.source, {}
-    trained, problems = PatientSet(manifest.ledger()["train"]), list[Problem]()
+    problems: list[Problem] = []
     for found in tasks:
         task = found.task
         rows, more = cohort.complete(found.rows, task, ("test",))
@@ -121,11 +138,8 @@ def _test_rows(
             problems.append(warning(f"{task}: there are no test rows to score."))
             continue
         chosen[task] = rows
-        problems += source.inspect(rows, task) + optimism(trained, map(source.identity, rows), task)
-        problems += other_magnitude(rows, task, source, manifest.updates)
-        if source.noun == "slide":
-            digests = {row.id: digest_of(source, row) for row in rows}
-            problems += learned_copies(digests, manifest.updates, task)
+        problems += source.inspect(rows, task)
+        problems += shifts(rows, task, source, manifest.updates, manifest, learner)
         if manifest.latest()[task].by_patient:
             problems += disagreeing(rows, task)
     if manifest.exported:
@@ -133,6 +147,50 @@ def _test_rows(
     elif any(update.anonymous for update in manifest.updates):
         problems.append(warning("Merged exports name no patients, so these may be among them."))
     return chosen, problems + cohort.compatibility.doubts
+
+
+def _seen_by(task: str, manifest: Manifest, learner: Learner) -> list[UpdateRecord]:
+    """The updates that shaped a task's answers. Where tasks share a network, all did."""
+    return updates_of(manifest.updates, task if learner.independent else None)
+
+
+def _without(rows: Sequence[Row], others: Collection[Row]) -> list[Row]:
+    return [row for row in rows if row not in others]
+
+
+def _leaks(
+    chosen: Mapping[str, Sequence[Row]],
+    learned: Mapping[str, Collection[Row]],
+    source: Source,
+    manifest: Manifest,
+    allowed: bool,
+) -> list[Problem]:
+    """What is said of the ``learned`` rows. It is an error if no others remain."""
+    problems, several_groups = [], len(manifest.classes().routed) > 1
+    for task, rows in chosen.items():
+        if cases := sorted({row.case for row in learned[task]}):
+            what = (
+                f"{len(learned[task])} of {counted(len(rows), 'row')}, whose patient or"
+                f" {source.noun} the model has learned: {listing(cases)}"
+            )
+            done = "the scores are inflated by" if allowed else "left out"
+            problems.append(warning(f"{task}: {done} {what}.", cases))
+        rest = _without(rows, learned[task]) if several_groups else []
+        if cases := sorted(
+            {r.case for r in learned_rows(source, rest, manifest.updates, ["train"])}
+        ):
+            message = (
+                f"{task}: another task was trained on {counted(len(cases), 'patient')} of these,"
+                f" which can flatter the scores with no task told: {listing(cases)}."
+            )
+            problems.append(warning(message, cases))
+    if chosen and not allowed and all(len(learned[t]) == len(set(chosen[t])) for t in chosen):
+        message = (
+            f"The model has learned the patient or the {source.noun} of every row of"
+            f" {listing(chosen, 20)}, so their scores would be inflated by a leak."
+        )
+        problems.append(error(message, "Evaluate it on other patients.", [], ALLOW_LEAKS))
+    return problems
 
 
 def _values(chosen: Mapping[str, Sequence[Row]], key: str, column: str) -> dict[Row, str]:

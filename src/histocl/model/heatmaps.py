@@ -9,6 +9,7 @@ from histocl.data.ownership import refuse_foreign
 from histocl.discovery.selection import Input
 from histocl.errors import UsageError, counted, listing
 from histocl.features.coords import TileCoords
+from histocl.intake.inputs import ReadInput
 from histocl.learners.base import Learner
 from histocl.model.answers import Prediction
 from histocl.model.slide_drawing import SlideDrawing, SlideFiles
@@ -45,7 +46,17 @@ class Heatmaps:
         refuse_foreign([self._page, folder / LIBRARY, *named])
         folder.mkdir(parents=True, exist_ok=True)
 
-    def add(
+    def add_case(
+        self, inputs: Sequence[Input], answers: Sequence[Prediction], read: Sequence[ReadInput]
+    ) -> None:
+        """Draw the next slide, or each of a patient's. ``read`` is empty if one of them failed."""
+        start = 0
+        for place, found in enumerate(inputs):
+            tiles = slice(start, start := start + (len(read[place].tiles) if read else 0))
+            own = [_of_tiles(answer, tiles) for answer in answers]
+            self._add(found, own, read[place].coords if read else None)
+
+    def _add(
         self, found: Input, predictions: Sequence[Prediction], coords: TileCoords | None
     ) -> None:
         """Draw the next input, for each task that answered."""
@@ -69,6 +80,16 @@ class Heatmaps:
             )
         drawn = sum(card.viewer is not None for card in self._cards)
         log.info("Drew the heatmaps of %s. Open %s.", counted(drawn, "slide"), self._page)
+
+
+def _of_tiles(answer: Prediction, tiles: slice) -> Prediction:
+    """The answer with the scores of these tiles alone."""
+    scores, maps = answer.tile_scores, answer.class_tile_scores
+    return replace(
+        answer,
+        tile_scores=None if scores is None else scores[tiles],
+        class_tile_scores=maps and {label: own[tiles] for label, own in maps.items()},
+    )
 
 
 def _stems(ids: Sequence[str]) -> list[str]:

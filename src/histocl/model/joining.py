@@ -1,9 +1,11 @@
 """Joining a table to the inputs that the user named for it."""
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 
 from histocl.features import Features
 from histocl.intake.cohort import Cohort
+from histocl.intake.compatibility import remembered_key
 from histocl.model.opened import OpenModel
 from histocl.store.manifest import Manifest
 from histocl.tables.table import Table
@@ -16,6 +18,10 @@ class Inputs:
     features: Features | None = None
     key: str | None = None
     encoder: str | None = None
+
+    def for_tasks(self, manifest: Manifest | None, tasks: Collection[str]) -> "Inputs":
+        """With the key under which these tasks learned their features, unless one was given."""
+        return replace(self, key=self.key or remembered_key(manifest, tasks))
 
     def join(
         self, table: Table, model: OpenModel, manifest: Manifest | None, side: int | None = None

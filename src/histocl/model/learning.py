@@ -1,75 +1,60 @@
-"""`learn`: check all input, then teach one update after another and store a version for each."""
+"""`learn` and `check`: examine all input, then teach one update after another and store each."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 from histocl.data.classes import Classes, spelling_key
+from histocl.discovery.paths import as_list
 from histocl.errors import HeldBack, HistoclError, UsageError, counted, listing
 from histocl.intake.check_tables import named_tables
-from histocl.intake.cohort import Cohort
+from histocl.intake.consent import Consent
 from histocl.intake.earlier import earlier_plans
 from histocl.intake.labels import LabelReader, TableInput, TaskRows, answer_column
-from histocl.intake.leakage import leakage, returning
+from histocl.intake.leakage import leakage, stored_hashes
 from histocl.intake.planning import Planner, TaskChoices
-from histocl.intake.plans import Plan
+from histocl.intake.plans import Plan, hashes_of
+from histocl.intake.shifts import shifts
+from histocl.learners.base import Learner
 from histocl.learners.methods import build_learner
 from histocl.learners.presets import learns_pixels
 from histocl.model.comparison import Comparison
 from histocl.model.eval_sets import EvalSets
+from histocl.model.gate import Gate
 from histocl.model.joining import Inputs
 from histocl.model.opened import OpenModel, refuse_export
-from histocl.model.recipes import RecipeChoices, new_recipe
+from histocl.model.options import LearnOptions
+from histocl.model.recipes import RecipeChoices, new_recipe, too_wide
 from histocl.model.repair import require_independent
 from histocl.model.storing import store_version
-from histocl.model.training import Trainer, as_update, now
+from histocl.model.training import Trainer, as_update, now, unfit_targets
 from histocl.progress import log
-from histocl.report.wording import guarded_title
-from histocl.settings import pixel_side
-from histocl.store.manifest import (
-    Change,
-    Manifest,
-    UpdateRecord,
-    class_history,
-    ledger_of,
-    trained_digests,
-)
-from histocl.tables.problems import settle
+from histocl.report.wording import held_back
+from histocl.scoring.operating_points import wanted_point
+from histocl.settings import NetworkSettings, pixel_side
+from histocl.store.manifest import Change, Manifest, UpdateRecord, class_history, ledger_of
+from histocl.tables.columns import Columns
+from histocl.tables.problems import Problem, error, settle, waivers_of, warning
 
 
-@dataclass(frozen=True)
-class Guard:
-    """Whether updates are scored, on which further tables, and how much they may cost."""
+class Learning:
+    """One call of `learn` or `check`. Both find the same problems, by the same steps."""
 
-    report: bool = True
-    check_on: object = None
-    max_drop: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.max_drop is not None and not 0 <= self.max_drop < 1:
-            raise UsageError(
-                f"`max_drop=` is {self.max_drop:g}. Give a fraction below 1: 0.05 is 5 points."
-            )
-        if (named_tables(self.check_on) or self.max_drop is not None) and not self.report:
+    def __init__(self, model: OpenModel, options: LearnOptions) -> None:
+        self.model, self.options, self.gate = model, options, Gate(options.max_drop)
+        self.recipe = RecipeChoices(options.method, options.preset, options.seed, options.settings)
+        self.choices = TaskChoices(
+            replace=options.replace,
+            group=options.group,
+            by_patient=options.by_patient,
+            operating_point=wanted_point(
+                options.positive, options.sensitivity, options.specificity
+            ),
+        )
+        if (named_tables(options.check_on) or self.gate.is_set) and not options.report:
             raise UsageError(
                 "`check_on=` and `max_drop=` need the report. Leave out `report=False`."
             )
-
-
-@dataclass
-class Learning:
-    """One call of `learn`. ``waivers`` are those of the problems that the user accepts."""
-
-    model: OpenModel
-    table: TableInput
-    inputs: Inputs
-    tasks: Sequence[str]
-    target: str | None
-    recipe: RecipeChoices
-    choices: TaskChoices
-    guard: Guard
-    waivers: Collection[str]
 
     def run(self) -> list[int]:
         """Returns the new versions."""
@@ -78,125 +63,166 @@ class Learning:
             if exists := folder.current():  # a refused first update must not even leave a folder
                 refuse_export(folder, exists)
                 lock.enter_context(folder.writing())
-            current = folder.require() if self.choices.replace else folder.current()
-            reader = LabelReader(self.table, current, self.target, self.choices.replace)
-            found = reader.read(self.tasks)
-            cohort, planner, trainer = self._plan(current, reader, found)
-            if not trainer:
+            self._read(checking=False)
+            current = self.current
+            trainer = Trainer.resume(self.model, current, self.method) if current else None
+            settle(self._plan(trainer.learner if trainer else None), waivers_of(self.options))
+            if not self.planner.plans:
                 log.info("There is nothing new to learn.")
                 return []
-            comparison = self._comparison(reader, found, cohort, planner, trainer)
+            trainer = self._prepared(trainer)
+            comparison = None
+            if sets := self._eval_sets(trainer.learner):
+                before = trainer.predictor() if current else None
+                comparison = Comparison(sets.sets, before, self.gate)
             if not exists:
                 lock.enter_context(folder.writing())
                 if folder.current():
                     raise HistoclError(
                         f"{folder.path}: another process has just created this model."
                     )
-            for note in planner.notes:
+            for note in self.planner.notes:
                 log.warning("%s", note)
-            return self._teach(planner.plans, trainer, cohort, current, comparison)
+            if head := self.consent.head_after():
+                folder.point(head)
+            return self._teach(trainer, comparison)
 
-    def _plan(
-        self, current: Manifest | None, reader: LabelReader, found: Mapping[str, TaskRows]
-    ) -> tuple[Cohort, Planner, Trainer | None]:
-        """Refuses what is wrong. There is no trainer if there is nothing to learn."""
-        model, method = self.model, self.recipe.method_for(current)
-        pixels = learns_pixels(method, reader.table.of_tiles, self.inputs.encoder)
-        fixed = self.recipe.fixed(current, pixels)
-        cohort = self.inputs.join(reader.table, model, current, pixel_side(fixed["settings"]))
-        trainer = current and Trainer.resume(model, current, method)
-        if current and self.choices.replace:
-            require_independent(model, current, "teach a task afresh", list(found))
-        # A new model's width is not known yet, and has no bearing on what its method can do.
-        able = (
-            trainer.learner
-            if trainer
-            else build_learner(method, fixed["settings"], 8, 0, model.runtime)
+    def check(self) -> list[Problem]:
+        """What `run` would refuse or warn of, with the test rows and unused files besides."""
+        self._read(checking=True)
+        current, cohort, source = self.current, self.cohort, self.cohort.source
+        learner = self.model.predictor(current).learner if current else self._new_learner()
+        problems = self._plan(learner, strict=False)
+        for task, own in self.found.items():
+            usable, more = cohort.complete(own.rows, task, ["test"])
+            problems += more + source.inspect([row for row in usable if row.split == "test"], task)
+        problems += cohort.compatibility.doubts
+        if strays := source.strays(self.reader.table.rows):
+            message = f"No row names {counted(len(strays), 'feature file')}: {listing(strays)}."
+            problems.append(warning(message, strays))
+        waived = waivers_of(self.options)
+        problems = [warning(p.message, p.ids) if p.waiver in waived else p for p in problems]
+        if self.planner.plans and not any(problem.severity == "error" for problem in problems):
+            try:
+                if current:
+                    refuse_export(self.model.folder, current)
+                if current and learner.needs_earlier_data:
+                    list(earlier_plans(self.reader, source, current, self.model.folder.head()))
+                if self.options.check_on or self.gate.is_set:
+                    self._eval_sets(learner)
+            except HistoclError as fault:
+                problems.append(error(str(fault), "", []))
+        return sorted(dict.fromkeys(problems), key=lambda problem: problem.severity)
+
+    def _read(self, checking: bool) -> None:
+        """Read the table, and find its inputs."""
+        options, folder = self.options, self.model.folder
+        self.current = current = folder.require() if options.replace else folder.current()
+        given = TableInput(
+            options.table, options.columns or Columns(), options.splits, options.slide_table
         )
-        past = current.updates if current else []
-        planner = Planner(
-            cohort, past, fixed["seed"], able.independent, self.choices, able.validates_values
+        self.reader = LabelReader(given, current, options.target, options.replace)
+        found, table = self.reader.read(as_list(options.tasks)), self.reader.table
+        self.method = self.recipe.method_for(current, to_run=not checking)
+        pixels = not current and learns_pixels(self.method, table.of_tiles, options.encoder)
+        self.fixed = self.recipe.fixed(current, self.method, pixels)
+        # A check only opens tiles, so a new model needs no encoder and any side will do.
+        side = NetworkSettings().side if checking else pixel_side(self.fixed["settings"])
+        encoder = None if checking and table.of_tiles and not current else options.encoder
+        inputs = Inputs(options.features, options.feature_key, encoder).for_tasks(current, found)
+        self.cohort = inputs.join(table, self.model, current, side)
+        self.consent = Consent(folder.head(), as_list(options.renewed_consent))
+        self.found = {t: self.consent.admit(own, self.cohort.source) for t, own in found.items()}
+        if current and options.replace:
+            require_independent(self.model, current, "teach a task afresh", list(found))
+
+    def _new_learner(self) -> Learner:
+        """A new model's width is not known yet, and has no bearing on what its method can do."""
+        return build_learner(self.method, self.fixed["settings"], 8, 0, self.model.runtime)
+
+    def _plan(self, learner: Learner | None, strict: bool = True) -> list[Problem]:
+        """Plan the updates for the model's learner, and find all that is wrong with them."""
+        current, source, table = self.current, self.cohort.source, self.reader.table
+        learner = learner or self._new_learner()
+        self.planner = planner = Planner(
+            self.cohort,
+            current.updates if current else [],
+            self.fixed["seed"],
+            learner.independent,
+            self.choices,
+            learner.validates_values,
         )
-        planner.plan(found)
-        source, plans = cohort.source, planner.plans
-        met = leakage(source, reader.table.name, reader.table.rows, plans, planner.past)
-        settle(
-            [*planner.problems, *met, *returning(source, plans, model.folder.head())], self.waivers
-        )
-        if not plans:
-            if self.choices.operating_point:
-                raise HistoclError("An operating point is chosen in learning, but nothing is new.")
-            return cohort, planner, None
-        made = cohort.compatibility.fingerprint
+        planner.plan(self.found, strict)
+        problems = [
+            *planner.problems,
+            *leakage(source, table.name, table.rows, planner.plans, planner.past),
+            *unfit_targets(planner.plans, learner, self.fixed["method"]),
+            *too_wide(self.cohort.compatibility.fingerprint),
+            *self.consent.unused(),
+        ]
+        for plan in planner.plans:
+            rows = [*plan.train, *plan.val]
+            problems += shifts(rows, plan.task, source, planner.past, current, learner)
+        if self.choices.operating_point and not planner.plans:
+            message = "An operating point is chosen in learning, but nothing is new."
+            problems.append(error(message, "", []))
+        return problems
+
+    def _prepared(self, trainer: Trainer | None) -> Trainer:
+        """The model's trainer, or a new model's, with all that it needs to learn."""
+        source, made = self.cohort.source, self.cohort.compatibility.fingerprint
         assert made is not None
         if not trainer:
-            recipe = new_recipe(fixed, cohort.inputs, made, self.recipe.settings or {})
-            trainer = Trainer(recipe, model.runtime, method)
-        trainer.refuse_unfit(plans)
-        if current and trainer.learner.needs_earlier_data:
-            again = earlier_plans(reader, source, current, model.folder.head())
+            recipe = new_recipe(self.fixed, self.cohort.inputs, made, self.recipe.settings or {})
+            trainer = Trainer(recipe, self.model.runtime, self.method)
+        if self.current and trainer.learner.needs_earlier_data:
+            again = earlier_plans(self.reader, source, self.current, self.model.folder.head())
             trainer.earlier = [as_update([plan], source, classes) for plan, classes in again]
         trainer.learner.fetch()
-        return cohort, planner, trainer
+        return trainer
 
-    def _comparison(
-        self,
-        reader: LabelReader,
-        found: Mapping[str, TaskRows],
-        cohort: Cohort,
-        planner: Planner,
-        trainer: Trainer,
-    ) -> Comparison | None:
-        if not self.guard.report:
+    def _eval_sets(self, learner: Learner) -> EvalSets | None:
+        """The rows for the report. Refuses a limit on losses that no row could show."""
+        if not self.options.report:
             return None
-        plans, source = planner.plans, cohort.source
-        steps = [class_history(planner.past)[-1] if planner.past else Classes()]
+        past, plans, source = self.planner.past, self.planner.plans, self.cohort.source
+        steps = [class_history(past)[-1] if past else Classes()]
         for plan in plans:
             steps.append(plan.after(steps[-1]))
-        ledger, digests = ledger_of(trainer.updates), trained_digests(trainer.updates)
+        updates = self.current.updates if self.current else []
+        ledger = ledger_of(updates)
+        hashes = {each for u in updates for key in u.train for each in stored_hashes(u, key)}
         for plan in plans:
             ledger["train"] += map(source.identity, plan.train)
             ledger["val"] += map(source.identity, plan.val)
-            digests.update(map(source.digest, plan.train))
-        taught: list[UpdateRecord | Plan] = [*planner.past, *plans]
-        sets = EvalSets(
-            steps[-1], ledger, digests, {each.task for each in taught if each.by_patient}
-        )
-        for rows in {**_others(reader, found, steps[-1]), **found}.values():
+            hashes.update(each for row in plan.train for each in hashes_of(source, row))
+        taught: list[UpdateRecord | Plan] = [*past, *plans]
+        by_patient = {each.task for each in taught if each.by_patient}
+        sets = EvalSets(steps[-1], ledger, hashes, by_patient, self.consent)
+        for rows in {**_others(self.reader, self.found, steps[-1]), **self.found}.values():
             sets.add_own(rows, source)
         layouts = [(each.task, each.columns) for each in taught]
-        tables = named_tables(self.guard.check_on)
-        sets.add_tables(tables, layouts, cohort.beside, self.table.slide_table)
-        old = trainer.classes if trainer.updates else steps[-2]
-        retaught = [plan.task for plan in plans] if trainer.updates else []
+        tables = named_tables(self.options.check_on)
+        sets.add_tables(tables, layouts, self.cohort.beside, self.options.slide_table)
+        old = self.current.classes() if self.current else steps[-2]
+        retaught = [plan.task for plan in plans] if self.current else []
         # A new task that only joins a group changes no old answer, so there is nothing to guard.
         joining = (steps[-1].tasks.index(p.task) not in steps[-1].routed for p in plans)
-        harmless = trainer.learner.independent and all(joining) and not {*retaught} & {*old.tasks}
-        if (
-            self.guard.max_drop is not None
-            and old
-            and not (harmless or sets.can_guard(old, retaught))
-        ):
+        harmless = learner.independent and all(joining) and not {*retaught} & {*old.tasks}
+        if self.gate.is_set and old and not (harmless or sets.can_guard(old, retaught)):
             raise HistoclError(
                 f"`max_drop=` cannot check any old task: {listing(old.tasks, 20)}. Give their test"
                 " rows with `check_on=`, or leave out `max_drop=`."
             )
-        before = trainer.predictor() if trainer.updates else None
-        return Comparison(sets.sets, before, self.guard.max_drop)
+        return sets
 
-    def _teach(
-        self,
-        plans: Sequence[Plan],
-        trainer: Trainer,
-        cohort: Cohort,
-        current: Manifest | None,
-        comparison: Comparison | None,
-    ) -> list[int]:
-        folder, versions = self.model.folder, []
+    def _teach(self, trainer: Trainer, comparison: Comparison | None) -> list[int]:
+        folder, source, plans = self.model.folder, self.cohort.source, self.planner.plans
+        current, versions = self.current, []
         for place, plan in enumerate(plans):
-            _announce(plan, cohort.source.noun)
+            _announce(plan, source.noun)
             pupil = trainer.untrained() if self.choices.replace else trainer
-            changed = pupil.teach([plan], cohort.source, folder.next_number())
+            changed = pupil.teach([plan], source, folder.next_number())
             record = pupil.updates[-1] = _with_held_out(pupil.updates[-1], trainer, comparison)
             if pupil is not trainer:
                 trainer = trainer.with_tasks({plan.task: pupil})
@@ -263,8 +289,7 @@ def _announce(plan: Plan, noun: str) -> None:
 def _held_back(version: Manifest, report: Mapping[str, Any], waiting: Sequence[Plan]) -> str:
     rest = f" Not learned: {listing((plan.task for plan in waiting), 20)}." if waiting else ""
     return (
-        f"Version {version.version} cost {listing(report['harmed'], 20)} more than"
-        f" {100 * report['max_drop']:g} points of {guarded_title(report)}, so version"
-        f" {version.parent} stays current. `histocl.rollback()` to {version.version} accepts"
-        f" it.{rest}"
+        f"Version {version.version} is held back. {held_back(report)} Version {version.parent}"
+        f" stays current. `histocl.rollback()` to {version.version} accepts it, and `max_drop=`"
+        f" sets the limit.{rest}"
     )

@@ -15,7 +15,9 @@ from histocl.model.display import as_html, as_text
 from histocl.model.forgetting import Forgetting, forget
 from histocl.model.info import info
 from histocl.model.opened import OpenModel
+from histocl.model.options import LearnOptions
 from histocl.model.versions import Verification, prune, rollback, verify
+from histocl.signatures import takes_fields_of
 from histocl.tables.columns import Columns
 
 if TYPE_CHECKING:
@@ -23,13 +25,11 @@ if TYPE_CHECKING:
 
     from histocl.features import Features
     from histocl.model.answers import PredictionList
+    from histocl.model.options import CheckTables, Names
     from histocl.model.repair import Checks
     from histocl.model.results import Evaluation
     from histocl.tables.problems import Problem
     from histocl.tables.read import TableLike
-
-    CheckTables = TableLike | Sequence[TableLike | tuple[str, TableLike]]
-    Names = str | Sequence[str] | None
 
 
 class Model:
@@ -57,60 +57,18 @@ class Model:
         """The names of the tasks that the current version knows."""
         return self._open.folder.require().classes().tasks if self.version else []
 
-    def check(
-        self,
-        table: TableLike,
-        *,
-        features: Features | None = None,
-        tasks: Names = None,
-        target: str | None = None,
-        replace: bool = False,
-        columns: Columns | None = None,
-        splits: TableLike | None = None,
-        slide_table: TableLike | None = None,
-        feature_key: str | None = None,
-    ) -> list[Problem]:
+    @takes_fields_of(LearnOptions)
+    def check(self, options: LearnOptions) -> list[Problem]:
         """What `learn` would refuse or warn of, errors first, with test rows and unused files too.
 
-        What cannot be read as a table at all raises `HistoclError`.
+        It takes the same arguments. What cannot be read as a table at all raises `HistoclError`.
         """
-        from histocl.intake.labels import TableInput
-        from histocl.model.checking import check
-        from histocl.model.joining import Inputs
+        from histocl.model.learning import Learning
 
-        given = TableInput(table, _columns(columns), splits, slide_table)
-        inputs = Inputs(features, feature_key)
-        return check(self._open, given, inputs, as_list(tasks), target, replace)
+        return Learning(self._open, options).check()
 
-    def learn(
-        self,
-        table: TableLike,
-        *,
-        features: Features | None = None,
-        tasks: Names = None,
-        target: str | None = None,
-        group: str | None = None,
-        by_patient: bool = False,
-        replace: bool = False,
-        positive: str | None = None,
-        sensitivity: float | None = None,
-        specificity: float | None = None,
-        method: str | None = None,
-        preset: str | None = None,
-        seed: int | None = None,
-        settings: Mapping[str, Any] | None = None,
-        columns: Columns | None = None,
-        splits: TableLike | None = None,
-        slide_table: TableLike | None = None,
-        feature_key: str | None = None,
-        encoder: str | None = None,
-        skip_missing: bool = False,
-        skip_learned: bool = False,
-        allow_leaks: bool = False,
-        check_on: CheckTables | None = None,
-        max_drop: float | None = None,
-        report: bool = True,
-    ) -> list[int]:
+    @takes_fields_of(LearnOptions)
+    def learn(self, options: LearnOptions) -> list[int]:
         """Learn each task of the table, after checking all input. Returns the new versions.
 
         The input: ``features`` is by default the folder ``features`` beside the table, and tiles
@@ -127,30 +85,19 @@ class Model:
         ``seed`` and the dotted ``settings`` are fixed when the model is created.
 
         The ``report`` of each update scores the test rows of the table and of the tables in
-        ``check_on``, which may be (task, table) pairs. An update that costs an old task more than
-        the fraction ``max_drop`` is stored but not made current, and raises `HeldBack`.
-        """
-        from histocl.intake.labels import TableInput
-        from histocl.intake.planning import TaskChoices
-        from histocl.model.joining import Inputs
-        from histocl.model.learning import Guard, Learning
-        from histocl.model.recipes import RecipeChoices
-        from histocl.scoring.operating_points import wanted_point
-        from histocl.tables.problems import ALLOW_LEAKS, SKIP_LEARNED, SKIP_MISSING
+        ``check_on``, which may be (task, table) pairs. An update that costs an old task a large
+        loss beyond doubt, or any loss above the fraction ``max_drop``, is stored but not made
+        current, and raises `HeldBack`. A ``max_drop`` of 1 accepts every update.
 
-        point = wanted_point(positive, sensitivity, specificity)
-        waived = {SKIP_MISSING: skip_missing, SKIP_LEARNED: skip_learned, ALLOW_LEAKS: allow_leaks}
-        return Learning(
-            self._open,
-            TableInput(table, _columns(columns), splits, slide_table),
-            Inputs(features, feature_key, encoder),
-            as_list(tasks),
-            target,
-            RecipeChoices(method, preset, seed, settings),
-            TaskChoices(replace=replace, group=group, by_patient=by_patient, operating_point=point),
-            Guard(report, check_on, max_drop),
-            [waiver for waiver, given in waived.items() if given],
-        ).run()
+        To go on regardless: ``skip_missing`` leaves out rows without a file or a split, and
+        ``skip_learned`` those that the task has learned. ``allow_leaks`` accepts a patient or a
+        copy on two sides of the split, ``allow_loss`` that the task loses learned slides or its
+        threshold, and ``allow_shift`` numbers or bags unlike the task's. ``renewed_consent`` names
+        forgotten patients who may be learned again.
+        """
+        from histocl.model.learning import Learning
+
+        return Learning(self._open, options).run()
 
     def predict(
         self, inputs: Features | Iterable[PathLike], *, task: Names = None, **options: Any
@@ -171,6 +118,8 @@ class Model:
         mpp: float | None = None,
         slide_mpp: float | None = None,
         slide_list: TableLike | None = None,
+        regions: PathLike | None = None,
+        allow_shift: bool = False,
         encoder: str | None = None,
         version: int | None = None,
     ) -> PredictionList:
@@ -182,13 +131,14 @@ class Model:
         in to the cells unless ``deep_zoom`` is false.
 
         A raw slide is tiled at its task's scale; ``mpp`` picks one where the tasks differ.
-        ``slide_mpp`` and ``slide_list`` are as for `extract`. ``encoder`` is the folder of the
-        model's encoder, if it has moved. ``version`` is by default the current one.
+        ``slide_mpp``, ``slide_list`` and ``regions`` are as for `extract`. A task answers only bags
+        that were made as its own were, unless ``allow_shift`` is true. ``encoder`` is the folder of
+        the model's encoder, if it has moved. ``version`` is by default the current one.
         """
-        from histocl.model.prediction import Selection, predict
+        from histocl.model.prediction import Reading, Selection, predict
 
-        reading = feature_key, mpp, slide_mpp, slide_list, encoder
-        selection = Selection(inputs, patients, case_column, *reading)
+        reading = Reading(feature_key, mpp, slide_mpp, slide_list, encoder, regions, allow_shift)
+        selection = Selection(inputs, patients, case_column, reading)
         folder = None if heatmaps is None else Path(heatmaps)
         return predict(self._open, selection, as_list(task), version, folder, deep_zoom)
 
@@ -202,6 +152,8 @@ class Model:
         mpp: float | None = None,
         slide_mpp: float | None = None,
         slide_list: TableLike | None = None,
+        regions: PathLike | None = None,
+        allow_shift: bool = False,
         encoder: str | None = None,
         version: int | None = None,
     ) -> DataFrame:
@@ -211,10 +163,10 @@ class Model:
         """
         import pandas as pd
 
-        from histocl.model.prediction import Selection, embed
+        from histocl.model.prediction import Reading, Selection, embed
 
-        reading = feature_key, mpp, slide_mpp, slide_list, encoder
-        ids, rows = embed(self._open, Selection(inputs, patients, case_column, *reading), version)
+        reading = Reading(feature_key, mpp, slide_mpp, slide_list, encoder, regions, allow_shift)
+        ids, rows = embed(self._open, Selection(inputs, patients, case_column, reading), version)
         return pd.DataFrame(rows, index=pd.Index(ids, name="slide_id"))
 
     def evaluate(
@@ -233,9 +185,14 @@ class Model:
         feature_key: str | None = None,
         encoder: str | None = None,
         skip_missing: bool = False,
+        allow_leaks: bool = False,
+        allow_shift: bool = False,
         version: int | None = None,
     ) -> Evaluation:
         """Score the test rows (all rows where there is no split) of the tasks that the model knows.
+
+        Rows whose patient or slide the task has learned are left out and counted, unless
+        ``allow_leaks`` is true.
 
         The result is a dictionary of fractions, with None for an undefined one. Its attribute
         ``rows`` is a DataFrame of each row's truth and answers, which ``out`` writes as CSV.
@@ -247,15 +204,17 @@ class Model:
         from histocl.model.evaluation import score_table
         from histocl.model.joining import Inputs
         from histocl.model.results import ResultFiles
+        from histocl.tables.problems import ALLOW_LEAKS, ALLOW_SHIFT, SKIP_MISSING
 
+        waived = {SKIP_MISSING: skip_missing, ALLOW_LEAKS: allow_leaks, ALLOW_SHIFT: allow_shift}
         files = ResultFiles(*(None if path is None else Path(path) for path in (out, report)))
         found = score_table(
             self._open,
-            TableInput(table, _columns(columns), splits, slide_table),
+            TableInput(table, columns or Columns(), splits, slide_table),
             Inputs(features, feature_key, encoder),
             as_list(tasks),
             as_list(by),
-            skip_missing,
+            [waiver for waiver, given in waived.items() if given],
             version,
         )
         return files.write(found, predictive_values)
@@ -407,10 +366,6 @@ class Model:
 
     def _repr_html_(self) -> str:
         return as_html(self._open.folder)
-
-
-def _columns(given: Columns | Mapping[str, str] | None) -> Columns:
-    return given if isinstance(given, Columns) else Columns(**given or {})
 
 
 def _checks(tables: CheckTables | None, features: Features | None) -> Checks:

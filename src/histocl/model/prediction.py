@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from histocl.data.fingerprint import check_mpp
 from histocl.discovery.paths import PathLike
 from histocl.discovery.selection import Input
-from histocl.errors import HistoclError, UsageError, listing
+from histocl.errors import HistoclError, UsageError, listing, spelled
 from histocl.features import Features
-from histocl.features.coords import TileCoords
 from histocl.features.long_bags import LongBag, Tiles
-from histocl.intake.inputs import InputReader
+from histocl.intake.inputs import InputReader, Reading, ReadInput
 from histocl.model.answers import Prediction, PredictionList, describe
 from histocl.model.opened import OpenModel
 from histocl.progress import log, track
-from histocl.settings import pixel_side
 from histocl.store.manifest import Manifest
 from histocl.tables.problems import settle
+from histocl.tables.rows import own_case
 
 if TYPE_CHECKING:
     from histocl.tables.read import TableLike
@@ -35,21 +33,15 @@ class Selection:
     given: Features | Iterable[PathLike]
     patients: "TableLike | None" = None
     case_column: str | None = None
-    feature_key: str | None = None
-    mpp: float | None = None
-    slide_mpp: float | None = None
-    slide_list: "TableLike | None" = None
-    encoder: str | None = None
+    reading: Reading = Reading()  # noqa: RUF009 (it is frozen)
 
     def find(
         self, model: OpenModel, manifest: Manifest, tasks: Sequence[str]
     ) -> tuple[InputReader, list[tuple[str, list[Input]]]]:
         """The reader, and each slide or patient with its inputs."""
-        check_mpp(self.mpp, "`mpp=`")
-        load = partial(model.encoder, manifest, self.encoder, model.runtime)
-        encoder = self.encoder if pixel_side(manifest.recipe.settings) else load
-        reader = InputReader(manifest, tasks, model.runtime, encoder, self.mpp, self.feature_key)
-        inputs = reader.find(self.given, self.slide_list, self.slide_mpp)
+        load = partial(model.encoder, manifest, self.reading.encoder, model.runtime)
+        reader = InputReader(manifest, tasks, self.reading, load)
+        inputs = reader.find(self.given)
         assumed = [task for task in manifest.assumed_encoder() if task in (tasks or [task])]
         if assumed and any(each.slide and not each.features for each in inputs):
             log.warning(
@@ -84,30 +76,42 @@ def predict(
     classes = predictor.classes
     told = list(dict.fromkeys(map(classes.require_task, tasks)))
     names = [classes.tasks[number] for number in told]
-    if heatmaps and selection.patients is not None:
-        raise UsageError("`heatmaps=` draws single slides. Leave out `patients=`, or run twice.")
     if not (heatmaps or deep_zoom):
         raise UsageError("`deep_zoom=False` is for `heatmaps=`. Name a folder, or leave it out.")
     reader, cases = selection.find(model, manifest, names)
+    unjoined = _unjoined(manifest, selection, [name for name, _ in cases])
+    if refused := [unjoined[task] for task in names if task in unjoined]:
+        raise UsageError(refused[0])
+    if unjoined.keys() == set(classes.tasks):
+        raise UsageError(unjoined[classes.tasks[0]])
     pictures = None
     if heatmaps:
         from histocl.model.heatmaps import Heatmaps
 
-        inputs = [own[0] for _, own in cases]
+        inputs = [each for _, own in cases for each in own]
         pictures = Heatmaps(heatmaps, manifest, predictor.learner, inputs, deep_zoom)
-    predictions = PredictionList()
+    predictions, said = PredictionList(), set()
     predictions.classes = classes
     for name, own in track(cases, "Predicting"):
         try:
-            bag, coords = _read(reader, own)
-            found = [describe(name, a, classes, coords) for a in predictor.answers(bag, told)]
+            read = [reader.read(each) for each in own]
+            coords = None if read[1:] else read[0].coords
+            found = [
+                describe(name, answer, classes, coords)
+                for answer in predictor.answers(_joined(read), told)
+            ]
         except Exception as error:  # noqa: BLE001 (a library's fault, too, costs one input only)
-            message = _cause(name, error)
+            read, found = [], [_failed(name, None, _cause(name, error))]
+        for place, task in ((n, each.task) for n, each in enumerate(found) if each.task):
+            faults = (reader.misfit(i.id, r, task) for i, r in zip(own, read, strict=True))
+            if fault := unjoined.get(task) or next(filter(None, faults), None):
+                found[place] = _failed(name, task, spelled(fault))
+        for message in (each.error for each in found if each.error and each.error not in said):
             log.error("%s", message)
-            found, coords = [Prediction(slide_id=name, status="error", error=message)], None
+            said.add(message)
         predictions += found
         if pictures:
-            pictures.add(own[0], found, coords)
+            pictures.add_case(own, found, read)
     settle(reader.compatibility.doubts)
     if pictures:
         pictures.finish(names)
@@ -123,18 +127,35 @@ def embed(
     reader, cases = selection.find(model, manifest, [])
     rows = []
     for _, own in track(cases, "Embedding"):
-        features = learner.read(_read(reader, own)[0])(None).features
+        features = learner.read(_joined([reader.read(each) for each in own]))(None).features
         assert features is not None
         rows.append(features.float().numpy())
     settle(reader.compatibility.doubts)
     return [name for name, _ in cases], np.stack(rows)
 
 
-def _read(reader: InputReader, own: Sequence[Input]) -> tuple[Tiles, TileCoords | None]:
-    if not own[1:]:
-        return reader.read(own[0])
-    bags = (reader.read(each)[0] for each in own)
-    return torch.cat([bag.whole() if isinstance(bag, LongBag) else bag for bag in bags]), None
+def _unjoined(manifest: Manifest, selection: Selection, ids: Sequence[str]) -> dict[str, str]:
+    """For each task that is taught by patient, why it cannot answer these slides one by one."""
+    cases = {own_case(name) for name in ids} - set(ids)  # which only TCGA's barcodes give
+    if selection.patients is not None or len(ids) in (1, len(cases)):
+        return {}
+    return {
+        task: f"{task} was taught by patient, so it answers a patient's slides together. Name a"
+        " table of slide_id and case_id with `patients=`."
+        for task, update in manifest.latest().items()
+        if update.by_patient
+    }
+
+
+def _joined(read: Sequence[ReadInput]) -> Tiles:
+    bags = [each.tiles for each in read]
+    if not bags[1:]:
+        return bags[0]
+    return torch.cat([bag.whole() if isinstance(bag, LongBag) else bag for bag in bags])
+
+
+def _failed(name: str, task: str | None, message: str) -> Prediction:
+    return Prediction(slide_id=name, task=task, status="error", error=message)
 
 
 def _cause(name: str, error: Exception) -> str:

@@ -10,6 +10,7 @@ from histocl.errors import HistoclError
 from histocl.learners.methods import PANEL, is_file
 from histocl.learners.presets import change_settings, resolve_settings
 from histocl.store.manifest import MOST_WIDTH, Manifest, Recipe
+from histocl.tables.problems import Problem, error, settle
 
 _TEXT_TOWER = "memory.text_tower"
 
@@ -23,20 +24,20 @@ class RecipeChoices:
     seed: int | None = None
     settings: Mapping[str, Any] | None = None
 
-    def method_for(self, model: Manifest | None) -> str:
+    def method_for(self, model: Manifest | None, to_run: bool = True) -> str:
         """The method to build. A file that only the model names is never run."""
         if self.method:
             return self.method if is_file(self.method) else self.method.lower()
-        if model and is_file(model.recipe.method):
+        if model and to_run and is_file(model.recipe.method):
             raise HistoclError(
                 f"The model learns with the strategy in {model.recipe.method}. histocl runs only a"
                 " file that you name: pass its path as `method=`."
             )
         return model.recipe.method if model else PANEL
 
-    def fixed(self, model: Manifest | None, pixels: bool) -> dict[str, Any]:
+    def fixed(self, model: Manifest | None, method: str, pixels: bool) -> dict[str, Any]:
         """Method, preset, seed and settings: the user's for a new model, else the model's own."""
-        method, changes = self.method_for(model), self.settings or {}
+        changes = self.settings or {}
         name, preset = Path(method).name, self.preset and self.preset.lower()
         if model is None:
             preset = preset or "default"
@@ -44,8 +45,9 @@ class RecipeChoices:
             return {"method": name, "preset": preset, "seed": self.seed or 0, "settings": settings}
         fixed = model.recipe.model_dump(include={"method", "preset", "seed", "settings"})
         _refuse_changes({"method": name, "preset": preset, "seed": self.seed}, fixed)
-        own, changed = (change_settings(method, fixed["settings"], c) for c in ({}, changes))
-        _refuse_changes({name: changed[name] for name in changes}, own)
+        if changes:
+            own, changed = (change_settings(method, fixed["settings"], c) for c in ({}, changes))
+            _refuse_changes({name: changed[name] for name in changes}, own)
         return fixed
 
 
@@ -53,11 +55,7 @@ def new_recipe(
     fixed: Mapping[str, Any], inputs: str, features: Fingerprint, chosen: Mapping[str, Any]
 ) -> Recipe:
     """A new model's. It uses the encoder's paired text tower, unless one was ``chosen``."""
-    if features.width > MOST_WIDTH:
-        raise HistoclError(
-            f"The features have width {features.width:,}, and the limit is {MOST_WIDTH:,}. A bag"
-            " must be [tiles, width]: check that it is not flattened or transposed."
-        )
+    settle(too_wide(features))
     settings = dict(fixed["settings"])
     if _TEXT_TOWER in settings.keys() - chosen.keys():
         from histocl.slides.encoders.encoder import text_tower
@@ -66,6 +64,15 @@ def new_recipe(
     return Recipe.model_validate(
         {**fixed, "settings": settings, "inputs": inputs, "features": features}
     )
+
+
+def too_wide(features: Fingerprint | None) -> list[Problem]:
+    """Features that are wider than a model can store."""
+    if features is None or features.width <= MOST_WIDTH:
+        return []
+    message = f"The features have width {features.width:,}, and the limit is {MOST_WIDTH:,}."
+    remedy = "A bag must be [tiles, width]: check that it is not flattened or transposed."
+    return [error(message, remedy, [])]
 
 
 def _refuse_changes(wanted: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:

@@ -49,9 +49,8 @@ class ResultFiles:
         """The page always has the predictive values, and the figures only ``in_depth``."""
 
         def summary(in_depth: bool) -> Evaluation:
-            return Evaluation(
-                version=found.version, **figures(found.tasks, found.predictor, in_depth)
-            )
+            scores = figures(found.tasks, found.predictor, in_depth)
+            return Evaluation(version=found.version, **scores, left_out=found.left_out)
 
         evaluation = summary(in_depth)
         evaluation.table = rows_table(found.tasks, found.predictor)

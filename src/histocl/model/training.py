@@ -10,10 +10,11 @@ import numpy as np
 
 from histocl.data.classes import CLASS, Classes, spelling_key
 from histocl.data.examples import Update
-from histocl.errors import HistoclError, counted
+from histocl.data.tissue_choice import TissueChoice
+from histocl.errors import counted
 from histocl.intake.plans import Plan, contribution, examples_of
 from histocl.intake.sources import Source
-from histocl.learners.base import State
+from histocl.learners.base import Learner, State
 from histocl.learners.methods import build_learner
 from histocl.model.opened import OpenModel
 from histocl.progress import log
@@ -30,8 +31,7 @@ from histocl.store.manifest import (
     operating_points,
     updates_of,
 )
-
-_ENOUGH_FOR_A_THRESHOLD = 20
+from histocl.tables.problems import Problem, error, settle
 
 
 def now() -> str:
@@ -72,18 +72,9 @@ class Trainer:
         """The learner as it is now."""
         return Predictor(self.learner, self.classes, operating_points(self.updates))
 
-    def refuse_unfit(self, plans: Sequence[Plan]) -> None:
-        """Refuse a target that the method cannot learn."""
-        for plan in plans:
-            if plan.target != CLASS and not self.learner.learns_values:
-                raise HistoclError(
-                    f"{plan.task}: the method {self.recipe.method} learns only classes, not the"
-                    f" target '{plan.target}'. Teach it to a new model with the default method."
-                )
-
     def teach(self, plans: Sequence[Plan], source: Source, version: int = 0) -> State:
         """Learn one update, of one task or several. Returns the parts that it changed."""
-        self.refuse_unfit(plans)
+        settle(unfit_targets(plans, self.learner, self.recipe.method))
         start = time.monotonic()
         source.make_room()
         for plan in plans:
@@ -127,6 +118,7 @@ class Trainer:
             source.identity(row)[0]: LedgerRow(
                 label=spelled[spelling_key(row.label)],
                 digest=source.digest(row),
+                content="".join(bag.content for bag in source.summaries([row])),
                 site=row.site,
                 outcome=row.outcome,
                 path=None if row.id == source.identity(row)[0] else row.id,
@@ -166,6 +158,7 @@ class Trainer:
             rows=rows,
             source=str(source.path.absolute()) if source.path else None,
             feature_key=plan.feature_key,
+            tissue=TissueChoice.joined(bag.tissue for bag in source.summaries(plan.train)),
         )
 
     def _point(self, plan: Plan, point: OperatingPoint, source: Source) -> OperatingPoint:
@@ -173,14 +166,28 @@ class Trainer:
         positive = self.classes.find(plan.task, point.positive)
         val = examples_of(source, plan.val, plan.task, self.classes, plan.by_patient)
         truth = np.array([example.label == positive for example in val], dtype=bool)
-        if (count := point.rows_behind(truth)) < _ENOUGH_FOR_A_THRESHOLD:
-            rests = f"only {counted(count, 'validation row')} can show the {point.measure}"
-            outcome = "is rough" if count else "stays as it was"
+        count = point.patients_behind([example.case for example in val], truth)
+        if count < point.patients_needed:
+            rests = f"only {counted(count, 'validation patient')} could show the {point.measure}"
+            outcome = "is not set" if point.threshold is None else "stays as it was"
             log.warning("%s: %s, so the threshold %s.", plan.task, rests, outcome)
-        if not count:
             return point
         _, told = score_examples(self.learner, val, self.classes, f"{plan.task}: operating point")
         return point.chosen(told.probabilities[:, positive], truth)
+
+
+def unfit_targets(plans: Sequence[Plan], learner: Learner, method: str) -> list[Problem]:
+    """Targets that the method cannot learn."""
+    return [
+        error(
+            f"{plan.task}: the method {method} learns only classes, not the target"
+            f" '{plan.target}'.",
+            "Teach it to a new model with the default method.",
+            [],
+        )
+        for plan in plans
+        if plan.target != CLASS and not learner.learns_values
+    ]
 
 
 def as_update(plans: Sequence[Plan], source: Source, classes: Classes) -> Update:

@@ -56,6 +56,11 @@ class Card:
     overlay: str | None = None
     previews: dict[str, Preview] = field(default_factory=dict)
 
+    @property
+    def answered(self) -> bool:
+        """Whether at least one task gave an answer."""
+        return not all(prediction["error"] for prediction in self.predictions)
+
 
 @dataclass
 class View:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from histocl.errors import listing
+from histocl.errors import counted, listing
 
 MODE_TITLES = {"class_il": "not told", "task_il": "told"}
+MODES = tuple(MODE_TITLES)
 SCORE_TITLES = {"balanced_accuracy": "balanced accuracy", "accuracy": "accuracy", "auroc": "AUROC"}
 VALUE_TITLES = {
     "c_index": "C-index",
@@ -14,7 +15,7 @@ VALUE_TITLES = {
     "mae": "mean absolute error",
     "routed": "share routed",
 }
-TITLES = SCORE_TITLES | VALUE_TITLES
+TITLES = SCORE_TITLES | {"sensitivity": "sensitivity", "specificity": "specificity"} | VALUE_TITLES
 MODES_EXPLAINED = (
     "“Told” means that the model was told which task a slide belongs to.",
     "“Not told” means that it also had to find that out.",
@@ -59,8 +60,12 @@ def main_score(scores: Mapping[str, Any]) -> str:
 
 def stated(value: float | None, score: str) -> str:
     """``balanced accuracy of 81.2%``, or ``C-index of 0.623``."""
-    sign = "%" * (value is not None and score not in (*_FRACTIONS, "mae"))
-    return f"{TITLES[score]} of {figure(value, None, score)}{sign}"
+    return f"{TITLES[score]} of {_amount(value, score)}"
+
+
+def _amount(value: float | None, score: str) -> str:
+    plain = value is None or score in (*_FRACTIONS, "mae")
+    return figure(value, None, score) + ("" if plain else "%")
 
 
 def progression(steps: Mapping[str, Any], score: str) -> list[str]:
@@ -82,31 +87,41 @@ def entry_title(entry: Mapping[str, Any], report: Mapping[str, Any] | None = Non
     return f"{title}, {entry['table']}" if len(tables) > 1 else title
 
 
-def guarded_title(report: Mapping[str, Any]) -> str:
-    """What the harmed tasks lost."""
-    harmed = (entry for entry in report["scores"] if entry["task"] in report["harmed"])
-    return " or ".join(dict.fromkeys(TITLES[main_score(entry["task_il"])] for entry in harmed))
+def fall(score: str, before: float, after: float, mode: str | None = None) -> str:
+    """``balanced accuracy fell from 88.0% to 26.0% with the task told``."""
+    verb = "fell" if after < before else "rose"
+    how = f" with the task {MODE_TITLES[mode]}" if mode and score not in VALUE_TITLES else ""
+    return f"{TITLES[score]} {verb} from {_amount(before, score)} to {_amount(after, score)}{how}"
+
+
+def held_back(report: Mapping[str, Any]) -> str:
+    """Sentences on the first loss of each harmed task, and on the rule that it broke."""
+    if "losses" not in report:  # as formats 1 and 2 stored it
+        return f"It cost {listing(report['harmed'])} over {100 * report['max_drop']:g} points."
+    first = {loss["task"]: loss for loss in reversed(report["losses"])}
+    each = (
+        f"For {task}, {fall(*(first[task][k] for k in ('score', 'before', 'after', 'mode')))}."
+        for task in report["harmed"]
+    )
+    limit = report["max_drop"]
+    rule = "large and beyond doubt" if limit is None else f"more than {100 * limit:g} points"
+    return f"{' '.join(each)} That loss is {rule}."
 
 
 def report_summary(report: Mapping[str, Any]) -> list[str]:
     """Sentences: what was learned and how well, what got worse, and what could not be checked."""
     done = f"Version {report['version']} {_DONE[report.get('action')]} {report['task']}"
     if own := next((e for e in report["scores"] if e["task"] == report["task"]), None):
-        after = own["task_il"][score := main_score(own["task_il"])]["after"]
-        reached = stated(after and after["value"], score)
-        done += f", with a {reached} on {own['count']} {own['rows']} rows"
-    old, worse = [entry for entry in report["scores"] if entry["kind"] == "old"], {}
-    for entry, mode in ((entry, mode) for entry in old for mode in MODE_TITLES):
-        score = main_score(entry[mode])
-        before, after, change = (entry[mode][score][s] for s in ("before", "after", "change"))
-        if change and change["value"] < 0:
-            fall = f"{stated(before['value'], score)} fell to {figure(after['value'], None, score)}"
-            worse[entry_title(entry, report)] = fall + "%" * fall.count("%")
+        score = main_score(own["task_il"])
+        after = {m: (own[m][score]["after"] or {}).get("value") for m in MODES if score in own[m]}
+        done += f". On {own['count']} {own['rows']} rows it has a {_both_ways(after, score)}"
+    old = [entry for entry in report["scores"] if entry["kind"] == "old"]
+    worse = [f"{entry_title(e, report)} ({falls})" for e in old if (falls := _falls(e))]
     sentences = [f"{done}."]
     if not own and report.get("action") in (None, "replace"):
         sentences.append("It had no test or validation rows, so how well is not known.")
     if worse:
-        sentences.append(f"Got worse: {listing(f'{t} ({fall})' for t, fall in worse.items())}.")
+        sentences.append(f"Got worse: {listing(worse)}.")
     elif old:
         sentences.append("No task that could be checked got worse.")
     if report["unchecked"]:
@@ -114,24 +129,55 @@ def report_summary(report: Mapping[str, Any]) -> list[str]:
     return sentences
 
 
+def _falls(entry: Mapping[str, Any]) -> str:
+    """The guarded scores that fell, each where it fell most; else any other that got worse."""
+    found: dict[str, str] = {}
+    for score in (*entry.get("guarded", ()), *TITLES):
+        sign = -1 if score == "mae" else 1
+        own = {m: entry[m][score] for m in MODES if entry[m].get(score, {}).get("change")}
+        changes = {mode: sign * steps["change"]["value"] for mode, steps in own.items()}
+        wanted = score in entry.get("guarded", ()) or not found
+        if wanted and changes and changes[mode := min(changes, key=changes.__getitem__)] < 0:
+            before, after = (own[mode][step]["value"] for step in ("before", "after"))
+            if _amount(before, score) != _amount(after, score):
+                alike = len(set(changes.values())) == 1
+                found[score] = fall(score, before, after, None if alike else mode)
+    return "; ".join(found.values())
+
+
+def _both_ways(values: Mapping[str, float | None], score: str) -> str:
+    """The score with no task told, as `predict` answers by default; and told, if that differs."""
+    told = values["task_il"]
+    if _amount(untold := values.get("class_il", told), score) == _amount(told, score):
+        return stated(told, score)
+    return f"{stated(untold, score)} with the task not told, and {_amount(told, score)} told"
+
+
 def evaluation_summary(evaluation: Mapping[str, Any]) -> list[str]:
-    """Sentences: how well the tasks of classes did, on average and at worst; then the others."""
-    tasks, sentences = evaluation["tasks"], []
-    classed = {t: f["task_il"]["balanced_accuracy"] for t, f in tasks.items() if "task_il" in f}
+    """Sentences: any leak; how the tasks of classes did, on average and at worst; the others."""
+    tasks, score, sentences = evaluation["tasks"], "balanced_accuracy", []
+    if leaked := sum(evaluation["leaked"].values()):
+        rows = counted(leaked, "row")
+        sentences.append(f"These scores are inflated by a leak: the model has learned {rows}.")
+    classed = {t: {m: f[m][score] for m in MODES} for t, f in tasks.items() if "task_il" in f}
     if classed:
-        mean = stated(evaluation["task_il"]["balanced_accuracy"], "balanced_accuracy")
-        weakest = min(classed, key=classed.__getitem__)
+        mean = _both_ways({mode: evaluation[mode][score] for mode in MODES}, score)
+        weakest = min(classed, key=lambda task: classed[task]["class_il"])
         sentences.append(
-            f"Over {len(classed)} tasks, the model has a mean {mean}. The weakest is {weakest}, at"
-            f" {figure(classed[weakest])}%."
+            f"Over {len(classed)} tasks, the model has a mean {mean}. The weakest is {weakest},"
+            f" with a {_both_ways(classed[weakest], score)}."
             if len(classed) > 1
             else f"On {weakest}, the model has a {mean}."
         )
-    return sentences + [
-        f"On {task}, it has a {stated(found[main_score(found)], main_score(found))}."
-        for task, found in tasks.items()
-        if task not in classed
-    ]
+    for task, found in ((task, found) for task, found in tasks.items() if task not in classed):
+        scores = [stated(found[s], s) for s in ("c_index", "pearson", "r2") if s in found]
+        routed = f" With the task not told, it is asked of {figure(found['routed'])}% of its rows."
+        sentence = f"On {task}, it has a {' and an '.join(scores)}."
+        sentences.append(sentence + routed if found["routed"] < 1 else sentence)
+    if left_out := evaluation["left_out"]:
+        each = (f"{counted(count, 'row')} of {task}" for task, count in left_out.items())
+        sentences.append(f"Left out, because the model has learned them: {listing(each, 20)}.")
+    return sentences
 
 
 def taught(facts: Mapping[str, Any]) -> list[str]:

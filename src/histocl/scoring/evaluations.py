@@ -20,12 +20,16 @@ ROW_COLUMNS = ("slide_id", "case_id", "task", "truth", "answer", "probability")
 
 @dataclass(frozen=True)
 class ScoredTask:
-    """B rows by their ids, answered with the task not told and told. ``by`` has further cells."""
+    """B rows by their ids, answered with the task not told and told. ``by`` has further cells.
+
+    ``leaked`` marks the rows whose patient or input the task has learned.
+    """
 
     ids: list[str]
     untold: Predictions
     told: Predictions
     by: dict[str, list[str]]
+    leaked: list[bool]
 
 
 def figures(tasks: Mapping[str, ScoredTask], model: Predictor, in_depth: bool) -> dict[str, Any]:
@@ -40,6 +44,7 @@ def figures(tasks: Mapping[str, ScoredTask], model: Predictor, in_depth: bool) -
     return {
         **{m: {n: mean_of_defined(each[t][m][n] for t in classed) for n in names} for m in MODES},
         "tasks": each,
+        "leaked": {task: sum(own.leaked) for task, own in tasks.items() if any(own.leaked)},
         "calibration_error": {m: own and own.calibration_error() for m, own in pooled.items()},
         "unfamiliar": {mode: own and own.unfamiliar_share() for mode, own in pooled.items()},
     }
@@ -76,6 +81,7 @@ def _rows(task: str, own: ScoredTask, model: Predictor) -> Iterator[dict[str, ob
     classes, told, untold = model.classes, own.told, own.untold
     number = classes.require_task(task)
     target, names = find_target(classes.target_of[number]), classes.answerable
+    leaks = any(own.leaked)
     for place, name in enumerate(own.ids):
         row: dict[str, object] = {"slide_id": name, "case_id": str(told.cases[place]), "task": task}
         row["status"] = "unfamiliar" if told.strangeness[place] > 1 else "ok"
@@ -91,4 +97,6 @@ def _rows(task: str, own: ScoredTask, model: Predictor) -> Iterator[dict[str, ob
             row |= {"/".join(pair): shares[c] for c, pair in names.items()}
             shares = untold.probabilities[place].tolist()
             row |= {"not told: " + "/".join(pair): shares[c] for c, pair in names.items()}
+        if leaks:
+            row["leaked"] = own.leaked[place]
         yield row | {f"by: {column}": cells[place] for column, cells in own.by.items()}

@@ -1,11 +1,13 @@
 """Operating points: the threshold at which a two-class task reaches a wanted sensitivity."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
+from histocl.data.classes import spelling_key
 from histocl.errors import UsageError
 from histocl.settings import Record
 
@@ -41,9 +43,20 @@ class OperatingPoint(Record):
         # Halfway to the next row, so that rounding cannot move a validation row across.
         return self.model_copy(update={"threshold": float(edge + beyond) / 2})
 
-    def rows_behind(self, is_positive: np.ndarray) -> int:
-        """How many of the validation rows the threshold rests on."""
-        return int((is_positive == (self.measure == "sensitivity")).sum())
+    @property
+    def patients_needed(self) -> int:
+        """The fewest with which that rank exists: 9 for 90%, and 19 for 95%."""
+        return math.ceil(self.wanted / max(1 - self.wanted, 1e-6) - 1e-9)
+
+    def patients_behind(self, cases: Iterable[str], is_positive: Iterable[bool]) -> int:
+        """How many of the validation rows' patients the threshold would rest on."""
+        pairs = zip(cases, is_positive, strict=True)
+        return len({case for case, own in pairs if own == (self.measure == "sensitivity")})
+
+    def is_for(self, other: "OperatingPoint") -> bool:
+        """Whether the two want the same, whatever their thresholds."""
+        wishes = {(spelling_key(p.positive), p.measure, p.wanted) for p in (self, other)}
+        return len(wishes) == 1
 
 
 def wanted_point(
@@ -58,6 +71,9 @@ def wanted_point(
             "An operating point needs `positive=`, and one of `sensitivity=` and `specificity=`."
         )
     measure: Measure = "specificity" if sensitivity is None else "sensitivity"
-    if not 0 < wanted <= 1:
-        raise UsageError(f"`{measure}=` is {wanted:g}. Give a fraction above 0, such as 0.95.")
+    if not 0 < wanted < 1:
+        raise UsageError(
+            f"`{measure}=` is {wanted:g}. Give a fraction above 0 and below 1, such as 0.95: no"
+            " number of patients can show that a threshold never fails."
+        )
     return OperatingPoint(positive=str(positive), measure=measure, wanted=wanted)

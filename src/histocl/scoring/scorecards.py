@@ -39,6 +39,24 @@ def estimates(found: Predictions, classes: Classes, task: str, mode: Mode) -> di
     measure: Measure = partial(target.scores, found.values, found.outcomes)
     if mode == "class_il":
         measure = partial(_routed, found.choices == found.truth)
+    return _measured(measure, found)
+
+
+def class_estimates(found: Predictions, positive: int) -> dict[str, Estimate]:
+    """The sensitivity and specificity of one class, against the other rows of its task."""
+    own, called = found.truth == positive, found.choices == positive
+
+    def measure(weights: np.ndarray) -> dict[str, np.ndarray]:
+        with np.errstate(invalid="ignore"):
+            return {
+                "sensitivity": weights @ (own & called) / (weights @ own),
+                "specificity": weights @ (~own & ~called) / (weights @ ~own),
+            }
+
+    return _measured(measure, found)
+
+
+def _measured(measure: Measure, found: Predictions) -> dict[str, Estimate]:
     whole, resampled = measure(np.ones((1, len(found.truth)))), bootstrap(measure, found.cases)
     return {
         name: Estimate(None if np.isnan(value) else float(value), resampled[name])

@@ -8,10 +8,10 @@ from histocl.errors import HistoclError, counted, spelled
 from histocl.progress import log
 
 SKIP_MISSING, SKIP_LEARNED, ALLOW_LEAKS = "--skip-missing", "--skip-learned", "--allow-leaks"
+ALLOW_LOSS, ALLOW_SHIFT = "--allow-loss", "--allow-shift"
 _ARGUMENTS = {
-    SKIP_MISSING: "`skip_missing=True`",
-    SKIP_LEARNED: "`skip_learned=True`",
-    ALLOW_LEAKS: "`allow_leaks=True`",
+    waiver: waiver.removeprefix("--").replace("-", "_")
+    for waiver in (SKIP_MISSING, SKIP_LEARNED, ALLOW_LEAKS, ALLOW_LOSS, ALLOW_SHIFT)
 }
 _MOST_SHOWN = 12
 
@@ -35,7 +35,8 @@ class Problem:
 
 def error(message: str, remedy: str, ids: Iterable[object], waiver: str | None = None) -> Problem:
     """A problem that stops the work. The remedy goes on to name the waiver."""
-    remedy = f"{remedy.removesuffix('.')}, or pass {_ARGUMENTS[waiver]}." if waiver else remedy
+    if waiver:
+        remedy = f"{remedy.removesuffix('.')}, or pass `{_ARGUMENTS[waiver]}=True`."
     return Problem(
         message=spelled(message), remedy=spelled(remedy), waiver=waiver, ids=tuple(map(str, ids))
     )
@@ -44,6 +45,11 @@ def error(message: str, remedy: str, ids: Iterable[object], waiver: str | None =
 def warning(message: str, ids: Iterable[str] = ()) -> Problem:
     """A problem that the work goes on after."""
     return Problem(severity="warning", message=spelled(message), ids=tuple(ids))
+
+
+def waivers_of(options: object) -> list[str]:
+    """The waivers whose arguments, such as ``skip_missing``, are true in a record of options."""
+    return [waiver for waiver, name in _ARGUMENTS.items() if getattr(options, name, False)]
 
 
 def settle(problems: Iterable[Problem], waivers: Collection[str] = ()) -> None:

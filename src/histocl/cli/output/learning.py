@@ -35,18 +35,22 @@ def show_standing(model: Path) -> None:
     say(f"{model} is at version {opened.version} and knows: {listing(opened.tasks, 50)}.")
 
 
+def _cells(steps: Mapping[str, Any], score: str) -> list[str]:
+    before = wording.figure(steps["before"]["value"], None, score) if steps["before"] else ""
+    return [before, *wording.progression(steps, score)[1:]]
+
+
 def _show_report(report: Mapping[str, Any], page: Path) -> None:
     rows = []
     for entry in report["scores"]:
         first = [wording.entry_title(entry, report), f"{entry['count']} {entry['rows']}"]
         for mode, title in wording.MODE_TITLES.items():
-            steps = entry[mode][score := wording.main_score(entry[mode])]
-            before = (
-                wording.figure(steps["before"]["value"], None, score) if steps["before"] else ""
-            )
+            score = wording.main_score(entry[mode])
             name = wording.TITLES[score] if "target" in entry else title
-            rows.append([*first, name, before, *wording.progression(steps, score)[1:]])
+            rows.append([*first, name, *_cells(entry[mode][score], score)])
             first = ["", ""]
+        for score in (s for s in entry["guarded"][1:] if s in entry["task_il"]):
+            rows.append([*first, wording.TITLES[score], *_cells(entry["task_il"][score], score)])
     if rows:
         plain = not any("target" in entry for entry in report["scores"])
         what = "Balanced accuracy in percent" if plain else "Each task's main score"
