@@ -46,6 +46,9 @@ def test_a_label_among_the_features_columns_is_none_of_them(tmp_path, titles, la
     assert abs(np.corrcoef(scored.truth, scored.answer)[0, 1]) < 0.6
     for features in (frame.drop(columns=label), frame.assign(**{label: 0.0})):
         assert histocl.Model(model).evaluate(frame, features=features).rows.equals(scored)
+    for features in (frame, tmp_path / "copy.csv", frame.drop(columns=label)):
+        values = histocl.Model(model).predict(features).set_index("slide_id").value
+        assert values[scored.slide_id].tolist() == pytest.approx(scored.answer.tolist(), abs=1e-5)
     with pytest.raises(HistoclError, match="same columns of features"):
         learn(model, frame, titles[0], frame, "other")
 

@@ -70,7 +70,7 @@ def _source(files: Files, side: int | None, encoder: str | None, runtime: Runtim
         return TilePixels(files.path, fresh, side)
     if encoder:
         return EmbeddedTiles(files.path, fresh, lambda: Encoder(encoder, runtime))
-    return FeatureFiles(files.path, fresh, files.key)
+    return FeatureFiles(files.path, fresh, files.key, files.in_use)
 
 
 class _Run:

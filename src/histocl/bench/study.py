@@ -39,6 +39,7 @@ class Files:
     of_tiles: bool
     stamp: int
     key: str | None
+    in_use: tuple[str, ...]
     by_patient: tuple[str, ...]
     features: Fingerprint | None = field(compare=False)
 
@@ -69,6 +70,7 @@ class Study:
             self._home.table.of_tiles,
             derive_seed(sorted(stamps)),
             self._home.key,
+            tuple(sorted({title for cohort in cohorts for title in cohort.in_use})),
             tuple(plan.task for _, _, plan in planned if plan.by_patient),
             None if self._home.table.of_tiles else self._home.compatibility.fingerprint,
         )

@@ -28,6 +28,7 @@ from histocl.slides.slide_file import SlideFile
 from histocl.slides.tiles import read_pixels, read_tile, tile_exists
 from histocl.store.manifest import Manifest, updates_of
 from histocl.tables import patchcamelyon
+from histocl.tables.columns import titles_in_use
 from histocl.tables.frames import is_frame
 from histocl.tables.read import TableLike
 
@@ -175,7 +176,8 @@ class InputReader:
     ) -> list[Input]:
         if self._side:
             raise UsageError("The model learns from the tiles' pixels. Give it image files.")
-        return select_held(given, slide_list, mpp, self._key)
+        in_use = titles_in_use(*(update.columns for update in self._model.updates))
+        return select_held(given, slide_list, mpp, self._key, in_use)
 
     def _read_features(self, origins: Sequence[Origin]) -> ReadInput:
         """The first has the features. The coordinates may be in any."""

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 
 _ADVICE = (
     "A model keeps its encoder for good, so pick a pathology one for real work.",
-    "- With a GPU: uni2-h or virchow2. midnight needs no sign-up and allows commercial use.",
-    "- On a CPU: phikon or kaiko-vits16. To try things out, resnet18.",
+    "These tell tissues apart more than hospitals (in brackets, PathoROB's robustness index):",
+    "- With a GPU: virchow2 (0.86). For commercial use, virchow (0.82) or h-optimus-0 (0.81).",
+    "- On a CPU: h0-mini (0.82). It costs little more than phikon (0.48).",
+    "- Without a sign-up: midnight (not rated) with a GPU. To try things out, resnet18.",
     "- As in COSFormer's paper: uni, or plip if text should score the memory.",
     "Any other timm or transformers model works by hub name or folder. Offline, pass NAME=FOLDER.",
     "For CONCH or TITAN, extract with TRIDENT or STAMP, and learn from their files.",
