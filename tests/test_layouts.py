@@ -230,12 +230,14 @@ def test_a_column_may_hold_whole_bags_and_a_gap_costs_its_own_slide():
     assert found.digest(*rows("b")) == source({"b": BAG}).digest(*rows("b"))
 
 
-@pytest.mark.parametrize("name", ["all.npz", "all.parquet"])
+@pytest.mark.parametrize("name", ["all.npz", "all.parquet", "all.csv"])
 def test_several_slides_are_never_read_as_one_slides_tiles(model, tmp_path, name):
     (folder := tmp_path / "new").mkdir()
     values = np.random.default_rng(0).normal(size=(2, 16))
     if name == "all.npz":
         np.savez(folder / name, features=values, slide_ids=["a", "b"])
+    elif name == "all.csv":
+        pd.DataFrame(values).assign(slide_id=["a", "b"]).to_csv(folder / name, index=False)
     else:
         pd.DataFrame({"slide_id": ["a", "b"], "v": list(values)}).to_parquet(folder / name)
     assert "several slides" in histocl.predict(model, folder)[0].error

@@ -31,8 +31,8 @@ Pairs = Iterable[tuple[object, Any]]
 def holds_all_slides(path: Path) -> bool:
     """Whether a file is a table or a list of several slides' features, and not one slide's own."""
     suffix = path.suffix.lower()
-    if suffix in TABLE_SUFFIXES:
-        return not is_tile_table(path)
+    if suffix in TABLE_SUFFIXES and not is_tile_table(path):
+        return True
     with suppress(HistoclError), opened(path) as file:  # reading it will say what is wrong
         if suffix != ".parquet":
             return file.has_several_slides()
