@@ -31,9 +31,10 @@ def risk_groups(risks: np.ndarray, spread: Spread) -> dict[str, np.ndarray]:
 
 def curve(outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct times of ``[B, 2]`` outcomes, and the share that survives each."""
-    times, level, sizes = np.unique(outcomes[:, 0], return_inverse=True, return_counts=True)
-    at_risk = sizes[::-1].cumsum()[::-1]
-    return times, np.cumprod(1 - np.bincount(level, outcomes[:, 1]) / at_risk)
+    from scipy.stats import CensoredData, ecdf
+
+    found = ecdf(CensoredData.right_censored(outcomes[:, 0], outcomes[:, 1] == 0)).sf
+    return found.quantiles, found.probabilities
 
 
 def draw(figure: "Figure", groups: Mapping[str, np.ndarray], outcomes: np.ndarray) -> None:
