@@ -40,6 +40,9 @@ def read(tmp_path):
         CLEAN.replace("007", "C:\\scans\\007.svs").replace("b.2", "b.2.h5"),
         CLEAN.replace("train", "Training").replace("val\n", "VALIDATION\n"),
         CLEAN.replace("clear cell", '"clear  cell"'),
+        CLEAN.replace("clear cell", ' "clear cell" ').replace("slide_id", '"slide_id" '),
+        CLEAN.replace("case_id", '"case\nid"'),
+        '"Kidney cohort\n2026"\n' + CLEAN,
         CLEAN.replace("clear cell", "clear\u200b cell \x00"),
     ],
 )
@@ -75,8 +78,8 @@ def test_columns_can_have_other_names(read):
         (CLEAN.replace("007", ""), {}, "line 2: the id is empty"),
         (CLEAN.replace("NA", "NA, or not"), {}, "line 2: 5 cells"),
         ('slide_id,label\na,"b\nc,d\n', {}, "quote"),
-        ('slide_id,label,"note\na,b,c\n', {}, "line 1: a quote is never closed"),
-        ('"Cohort\n' + CLEAN, {}, "line 1: a quote is never closed"),
+        ('slide_id,label,"note\na,b,c\n', {}, "line 1: a quote .* never closed"),
+        ('"Cohort\n' + CLEAN, {}, "line 1: a quote .* never closed"),
         (CLEAN.encode("utf-16"), {}, "line 1: the text is not UTF-8"),
         (
             CLEAN.replace("cell", "µm").encode("cp1252"),

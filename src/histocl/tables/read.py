@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Union
 from histocl.errors import HistoclError, UsageError, listing
 from histocl.tables import delimited, workbooks
 from histocl.tables.frames import column_text, is_frame, read_parquet, titled_columns
-from histocl.tables.problems import settle, warning
+from histocl.tables.problems import error, settle, warning
 from histocl.tables.sheet import Lines, Sheet, column_key, tidy_lines
 
 if TYPE_CHECKING:
@@ -140,16 +140,24 @@ def _from_frame(frame: "DataFrame", name: str, header: Header) -> Sheet:
 
 
 def _from_text(path: Path, header: Header) -> Sheet:
-    text, readings = delimited.read_text(path), []
-    for separator in delimited.SEPARATORS:
-        readings.append(delimited.split_lines(text, separator))
-        sheet = header.find(path.name, readings[-1])
-        if sheet and not delimited.is_left_open(sheet.header):
-            return delimited.without_broken_lines(sheet, text, separator)
-    for number, cells in readings[0][-1:]:
-        if delimited.is_left_open(cells):
-            raise HistoclError(f"{path.name}, line {number}: a quote is never closed. Close it.")
-    raise header.missing(path.name, readings)
+    text = delimited.read_text(path)
+    separator, titles = delimited.find_separator(text, lambda c: header.place_in(c) is not None)
+    lines, broken = delimited.split_lines(text, separator, titles)
+    sheet, problems = header.find(path.name, lines), []
+    if broken:
+        message = f'{path.name}, line {listing(broken)}: a quote (") is stray, or never closed.'
+        problems.append(error(message, "Delete it, or write out what it stands for.", broken))
+    if not sheet:
+        settle(problems if titles else [])
+        raise header.missing(path.name, [lines])
+    width = len(sheet.header)
+    if titles.endswith(separator) and {len(cells) for _, cells in sheet.lines} == {width + 1}:
+        return replace(sheet, header=[*sheet.header, ""], problems=problems)  # an untitled index
+    if long := {number: len(cells) for number, cells in sheet.lines if len(cells) > width}:
+        message = f"{sheet.at(long)}: {max(long.values())} cells under {width} column names."
+        remedy = "Name every column, and quote a value that contains the separator."
+        problems.append(error(message, remedy, long))
+    return replace(sheet, lines=[ln for ln in sheet.lines if ln[0] not in long], problems=problems)
 
 
 def _from_workbook(path: Path, header: Header, wanted: str | None) -> Sheet:
