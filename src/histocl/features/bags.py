@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from histocl.data.encoder_names import with_tool
 from histocl.data.fingerprint import MOST_TILES, Fingerprint, Scale
 from histocl.errors import HistoclError
 from histocl.features.container import Container, Unread
@@ -92,6 +93,9 @@ def _fingerprint(width: int, said: Mapping[str, Any]) -> Fingerprint:
     found = {"encoder": said.get("extractor"), **said}
     fields = Fingerprint.model_fields.keys() - {"width"}
     made = {key: cell_text(found[key]) for key in fields if found.get(key) is not None}
+    if "encoder" in made and "revision" not in made:  # each tool has its own place for the name
+        tool = said.get("tool", "TRIDENT" if "encoder" in said else "STAMP")
+        made["encoder"] = with_tool(made["encoder"], cell_text(tool))
     return Fingerprint(width=width, **made)
 
 

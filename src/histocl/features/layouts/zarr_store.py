@@ -58,6 +58,7 @@ class ZarrStore(Container):
         width = spec.get("width")
         said = {
             "encoder": self.short(name) if self.short(name) != name else None,
+            "tool": "LazySlide",
             "mpp": spec.get("mpp"),
             "patch_size": width,
             "patch_size_level0": width and int(width * spec.get("base_downsample", 1)),
