@@ -54,7 +54,9 @@ PROBES = {name: b for task in TASKS for name, b in data(task, "probe", 2).bags.i
 
 def answers(model, task=None):
     """Each probe's probabilities, in columns sorted by name."""
-    found = model.predict(PROBES, task=task)
+    own = pd.DataFrame({"slide_id": list(PROBES), "case_id": [f"P-{name}" for name in PROBES]})
+    by_patient = any(facts.get("by_patient") for facts in model.info()["tasks"].values())
+    found = model.predict(PROBES, task=task, patients=own if by_patient else None)
     assert "error" not in set(found.status)
     return found.set_index(["slide_id", "task"]).iloc[:, 3:].sort_index(axis=1).sort_index()
 

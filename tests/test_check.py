@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from synthetic import WIDTH, small, write_bag, write_tiles
+from synthetic import WIDTH, bag, small, write_bag, write_tiles
 
 import histocl
 from histocl import HistoclError
@@ -25,11 +25,11 @@ def test_a_clean_table_has_no_problem(cohort, run):
 def test_every_problem_is_listed_at_once_and_learn_finds_the_same(cohort, run, tmp_path):
     rows = {row["slide_id"]: dict(row) for row in cohort.rows}
     for name in rows:
-        write_bag(cohort.file(name), GOOD, encoder="uni", mpp=0.5, patch_size=224)
+        write_bag(cohort.file(name), bag("", "", name), encoder="uni", mpp=0.5, patch_size=224)
     cohort.file("lung-0-01").rename(cohort.file("LUNG-0-01"))
     write_bag(cohort.file("lung-0-00"), GOOD, encoder="phikon")
     write_bag(cohort.file("lung-0-02"), GOOD[:0])
-    write_bag(cohort.file("kidney-0-00"), GOOD, encoder="uni", mpp=1, patch_size=224)
+    write_bag(cohort.file("kidney-0-00"), 2 * GOOD, encoder="uni", mpp=1, patch_size=224)
     write_bag(cohort.file("kidney-0-01"), GOOD * np.inf)
     write_bag(cohort.file("cervix-0-14"), GOOD * np.nan)
     rows["lung-0-03"]["split"] = "trian"

@@ -141,13 +141,13 @@ def test_evaluate_agrees_with_scikit_learn_on_the_predictions(run, model, cohort
     assert f"{found['class_il']['balanced_accuracy']:.1%}" in run("evaluate", model, table).out
 
 
-def test_evaluate_says_what_is_undefined_or_optimistic(run, model, cohort):
+def test_evaluate_says_what_is_undefined_or_left_out(run, model, cohort):
     rows = cohort.of("lung")[:16]
     rows[-1]["label"] = "sarcoma"
     done = run("evaluate", model, cohort.write(rows, without=["split", "task"]))
     assert done.code == 0
     assert "undefined" in done.out
-    assert "trained on 8 patients" in done.err
+    assert "left out 11 of 15 rows" in done.err
     assert "has not learned: sarcoma" in done.err
 
 

@@ -74,8 +74,8 @@ def test_a_wrong_argument_leaves_the_model_as_it_was(model, cohort, options, cau
 
 
 def test_another_encoder_of_the_same_width_is_refused(cohort, tmp_path):
-    for row in cohort.rows:
-        write_bag(cohort.file(row["slide_id"]), GOOD, encoder=f"for-{row['task']}")
+    for number, row in enumerate(cohort.rows):
+        write_bag(cohort.file(row["slide_id"]), GOOD + number / 99, encoder=f"for-{row['task']}")
     histocl.learn(tmp_path / "m", cohort.table, tasks="lung", **SMALL)
     with pytest.raises(HistoclError, match=r"encoder for-kidney.* the model have encoder for-lung"):
         histocl.learn(tmp_path / "m", cohort.table, tasks="kidney")

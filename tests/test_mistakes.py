@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 from contextlib import contextmanager
-from typing import get_type_hints
 
 import pytest
 import typer
@@ -47,7 +46,7 @@ def sound_calls(encoder):
 
 
 def mistakes(command, parameter):
-    kind = str(get_type_hints(inspect.unwrap(command.callback))[parameter.name])
+    kind = str(inspect.signature(command.callback).parameters[parameter.name].annotation)
     if "Path" in kind or parameter.name == "check_on":
         places = ["missing/x", "slides.csv/x", "empty", "junk.bin", "loop", "x" * 300]
         return [*places, "closed", "closed.csv", "read-only/x", "read-only-model"]

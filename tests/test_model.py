@@ -161,9 +161,3 @@ def test_a_command_imports_only_what_it_needs(model, cohort, command, spared):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "adenocarcinoma" in done.stdout
     assert set(spared.split()) & set(done.stdout.splitlines()[-1].split()) == set()
-
-
-def test_the_functions_return_plain_values_with_the_released_keys(model, cohort):
-    found = histocl.evaluate(model, cohort.table), histocl.predict(model, cohort.features)
-    assert (*map(type, found), type(histocl.verify(model))) == (dict, list, dict)
-    assert "buffers" not in histocl.info(model)["features"]

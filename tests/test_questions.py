@@ -121,9 +121,9 @@ def test_values_are_continual_repairable_and_mergeable(target, tmp_path):
 
 def test_an_update_that_harms_a_number_is_held_back():
     model, later = teach(wide(), tasks="t", **PURITY), wide("bb")
-    with pytest.raises(histocl.HeldBack, match="points of Pearson's r"):
+    with pytest.raises(histocl.HeldBack, match="Pearson's r fell"):
         model.learn(
-            later.frame.assign(purity=later.frame.purity / 100),
+            later.frame.assign(purity=1000 - later.frame.purity),
             features=later.bags | wide().bags,
             tasks="t",
             check_on=wide().frame,
@@ -166,7 +166,8 @@ def test_by_patient_equals_one_joined_bag_for_each_patient():
     assert_same(model, expected)
     found = model.predict(lung.bags, patients=lung.frame.rename(columns={"slide_id": "FILENAME"}))
     pd.testing.assert_frame_equal(found, expected.predict(bags))
-    assert list(model.evaluate(lung.frame, features=lung.bags).rows.slide_id) == list(bags)
+    scored = model.evaluate(lung.frame, features=lung.bags, allow_leaks=True)
+    assert list(scored.rows.slide_id) == list(bags)
 
 
 def test_a_threshold_is_as_worked_by_hand():
@@ -185,20 +186,21 @@ def test_a_threshold_is_as_worked_by_hand():
 def test_an_operating_point_holds_on_its_validation_rows_and_stays_with_the_task(tmp_path):
     lung, columns = wide(count=80), Columns(label="marker")
     model = Model(tmp_path / "m")
-    model.learn(
-        lung.frame, features=lung.bags, columns=columns, positive="+", sensitivity=1, settings=TINY
-    )
+    point = {"positive": "+", "sensitivity": 0.88}
+    model.learn(lung.frame, features=lung.bags, columns=columns, settings=TINY, **point)
     val = lung.frame[lung.frame.split == "val"].drop(columns="split")
-    (found,) = Model(model.path).evaluate(val, features=lung.bags)["tasks"].values()
+    assert 8 <= (val.marker == "+").sum() < 16  # so that the threshold must pass them all
+    scores = Model(model.path).evaluate(val, features=lung.bags, allow_leaks=True)
+    (found,) = scores["tasks"].values()
     own, threshold = found["task_il"]["classes"]["+"], found["operating_point"]["threshold"]
     rows = model.predict({name: lung.bags[name] for name in val.slide_id})
     called, truth = rows.label.to_numpy() == "+", val.marker.to_numpy() == "+"
     assert list(called) == list(rows["default/+"] >= threshold) != list(rows["default/+"] >= 0.5)
     assert own["sensitivity"] == found["by_patient"]["task_il"]["classes"]["+"]["sensitivity"] == 1
     assert (own["ppv"], own["npv"]) == (truth[called].mean(), 1)
-    teach(wide("bb"), model=model)
+    teach(wide("bb", 80), model=model)
     point = model.info()["tasks"]["default"]["operating_point"]
-    assert (point["wanted"], point["threshold"] != threshold) == (1, True)
+    assert (point["wanted"], point["threshold"] != threshold) == (0.88, True)
 
 
 def test_a_second_question_in_the_same_column_is_not_scored_as_the_first():

@@ -1,12 +1,11 @@
 """Each update's before and after, the guard on it, and the evaluation's page."""
 
-import shutil
 from html.parser import HTMLParser
 from itertools import product
 
 import pytest
 from sklearn.metrics import recall_score
-from synthetic import TASKS, Cohort, small, snapshot, write_bag
+from synthetic import TASKS, Cohort, bag, small, snapshot, write_bag
 
 import histocl
 from histocl import Columns, HeldBack, HistoclError
@@ -88,7 +87,7 @@ def test_a_new_sites_gain_does_not_hide_the_old_sites_loss(cohort, tmp_path):
     swapped, site = dict(zip(TASKS["lung"], TASKS["lung"][::-1], strict=True)), []
     for row, copy in product(cohort.of("lung"), "ab"):
         name = f"{copy}-{row['slide_id']}"
-        shutil.copy(cohort.file(row["slide_id"]), cohort.file(name))
+        write_bag(cohort.file(name), bag("lung", row["label"], name))
         site.append({**row, "slide_id": name, "case_id": name, "label": swapped[row["label"]]})
     with pytest.raises(HistoclError, match="cannot check any old task"):
         histocl.learn(tmp_path / "m", cohort.write(site, without=["split"]), max_drop=0.05)
@@ -132,7 +131,7 @@ def test_a_new_class_is_scored_apart_from_the_old_ones(cohort, tmp_path):
 def test_a_harmful_update_is_stored_but_not_made_current(cohort, tmp_path, run):
     model = tmp_path / "m"
     with pytest.raises(
-        HeldBack, match=r"cost lung more than 5 points.*Not learned: cervix"
+        HeldBack, match=r"For lung, .* fell .* more than 5 points.*Not learned: cervix"
     ) as held:
         histocl.learn(model, cohort.table, max_drop=0.05, **FORGETFUL)
     info = histocl.info(model)
@@ -171,7 +170,7 @@ def test_a_guard_that_cannot_work_is_refused_before_training(model, cohort, opti
 
 def test_sensitivity_and_specificity_by_slide_and_by_patient(model, cohort, run):
     rows = [row for row in cohort.of("lung") if row["split"] == "test"]
-    shutil.copy(cohort.file("lung-1-00"), cohort.file("lung-0-11"))
+    write_bag(cohort.file("lung-0-11"), bag("lung", TASKS["lung"][1], "odd one"))
     rows[0]["case_id"] = rows[1]["case_id"] = rows[2]["case_id"]
     found = histocl.evaluate(model, cohort.write(rows))["tasks"]["lung"]
     said = [p.label for p in histocl.predict(model, [cohort.file(r["slide_id"]) for r in rows])]
