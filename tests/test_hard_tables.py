@@ -155,14 +155,16 @@ def test_patients_are_found_under_their_usual_titles(scan, title):
 def test_a_column_that_might_name_the_patients_is_pointed_out(scan, title, value, suspected):
     table = scan(column(title, map(value, range(48))))
     assert len({row.case for row in table.rows}) == 48
-    assert said(table) == [("warning", (title,))] * suspected
+    assert said(table) == [("error" if title == "Fallnummer" else "warning", (title,))] * suspected
 
 
 def test_a_patient_with_two_cases_and_gaps_in_the_patients_column_are_named(scan):
     assert said(scan(column("case_id,patient_id", ["c1,p", "c2,p"]))) == [
-        ("warning", ("patient_id",))
+        ("error", ("patient_id",))
     ]
     assert said(scan(column("case_id", ["p", "", "q", "#N/A"]))) == [("warning", ("S1", "S3"))]
+    merged = scan(column("case_id", ["p", "", "", "q", ""]))
+    assert said(merged) == [("error", ("S1", "S2", "S4"))]
 
 
 def test_a_column_that_is_the_label_names_no_patients(scan):

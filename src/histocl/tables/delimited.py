@@ -41,7 +41,8 @@ def split_lines(text: str, separator: str, header: str) -> tuple[Lines, list[int
     between = re.compile(mark + ("" if f"{separator} " in header else "(?! )"))
     source = io.StringIO(re.sub(rf'" +(?={mark}|$)', '"', text, flags=re.MULTILINE))
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
-    rows, broken = [], []
+    rows: Lines = []
+    broken: list[int] = []
     while True:
         number = reader.line_num + 1
         try:

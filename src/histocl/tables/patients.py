@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from histocl.data.classes import spelling_key
 from histocl.errors import counted, listing
-from histocl.tables.problems import Problem, warning
+from histocl.tables.problems import ALLOW_LEAKS, Problem, error, warning
 from histocl.tables.rows import Row, tidy_value
 from histocl.tables.sheet import Sheet, column_key
 
@@ -27,6 +27,7 @@ _OF_OTHER_THINGS = re.compile(
 )
 _LEAST_PATIENTS = 8  # fewer values than this are more likely grades or stages
 _MOST_ROWS_EACH = 20
+_LEAST_MERGED, _MERGED_SHARE = 3, 0.1
 
 
 def case_title(sheet: Sheet, used: Iterable[str]) -> str | None:
@@ -50,41 +51,59 @@ def spelled_alike(cells: Sequence[str]) -> list[str]:
 
 
 def unnamed_patients(rows: Sequence[Row], title: str, table: str) -> list[Problem]:
-    """A warning of gaps in the patients' column, such as merged cells leave in a CSV file."""
+    """A warning of gaps in the patients' column; an error if merged cells seem the cause."""
     key = column_key(title)
     gaps = [row.id for row in rows if row.case == row.id and not tidy_value(row.cells[key])]
     message = (
         f"{table}: the column {title} names no patient for {counted(len(gaps), 'row')}, so each"
         f" counts as a patient of its own: {listing(gaps)}."
     )
+    named = [row.case for row in rows if tidy_value(row.cells[key])]
+    once_each = len(set(named)) == len(named) > 1 and tidy_value(rows[0].cells[key])
+    if once_each and len(gaps) >= max(_LEAST_MERGED, _MERGED_SHARE * len(rows)):
+        remedy = "If a patient is named only in their first row, fill in the others."
+        return [error(message, remedy, gaps, ALLOW_LEAKS)]
     return [warning(message, gaps)] if gaps else []
 
 
 def overlooked_patients(
     rows: Sequence[Row], sheet: Sheet, title: str | None, used: Sequence[str]
 ) -> list[Problem]:
-    """A warning if a column that is not ``used`` joins rows that count as different patients."""
+    """Columns that are not ``used``, and that join rows which count as different patients.
+
+    That is an error if the title says that the column names patients, and otherwise a warning.
+    """
     taken, usual = set(map(column_key, used)), set(map(column_key, CASE_NAMES))
-    found = []
+    found, sure = [], False
     for key, place in sheet.places.items():
         if key in taken or (key not in usual if title else _OF_OTHER_THINGS.search(key)):
             continue
         values = set(sheet.cells_at(place))
         if len(values) < len(sheet.lines) and (title or _might_be_patients(key, values, len(rows))):
             pairs = {(row.cells[key], row.case) for row in rows if tidy_value(row.cells[key])}
-            found += [sheet.header[place]] * (len(pairs) > len(dict(pairs)))
+            if len(pairs) > len(dict(pairs)):
+                found.append(sheet.header[place])
+                sure |= key in ("patient", "mrn") or _titled_as_patients(key)
     state = f"the patients were read from {title}" if title else "no patient column was found"
     message = (
         f"{sheet.name}: {state}, but rows that count as different patients have the same"
-        f" {listing(found)}. If that names the patients, pick it with `Columns(case=)`, to keep"
-        " each on one side of the split."
+        f" {listing(found)}."
     )
-    return [warning(message, found)] if found else []
+    remedy = "Pick the patients' column with `Columns(case=)`, to keep each on one side of a split."
+    if sure:
+        return [error(message, remedy, found, ALLOW_LEAKS)]
+    return [warning(f"{message} {remedy}", found)] if found else []
+
+
+def _titled_as_patients(key: str) -> bool:
+    """Tiles of one slide are of one patient too."""
+    personal = _PERSONAL.search(key) and _IDENTIFYING.search(key)
+    return bool(personal) or key in ("slide", "slideid", "wsi")
 
 
 def _might_be_patients(key: str, values: set[str], rows: int) -> bool:
     """By its title, or by values that all have the form of one kind of identifier."""
-    if key in ("slide", "slideid", "wsi") or (_PERSONAL.search(key) and _IDENTIFYING.search(key)):
+    if _titled_as_patients(key):
         return True
     values = set(filter(tidy_value, values))
     if len(values) < max(_LEAST_PATIENTS, rows / _MOST_ROWS_EACH):
