@@ -1,7 +1,8 @@
 """How many tiles are kept of real H&E tissue that is redrawn in other stains, or half under ink.
 
 DATA has a folder of tiles for each kind of tissue, as Kather's colorectal set does. Each becomes a
-JPEG slide with 16 tiles of tissue. The stains and the ink are simulated.
+JPEG slide with 16 tiles of tissue. Fat is also tried inside a wall of tumor, and so is real glass,
+which stands for a lumen. The stains and the ink are simulated.
 """
 
 import argparse
@@ -62,23 +63,42 @@ def half_inked(tissue: np.ndarray, ink: tuple[int, int, int]) -> np.ndarray:
     return np.hstack([left, right * (np.array(ink) / 255)])
 
 
-def kept(tissue: np.ndarray) -> int:
+def enclosed(inside: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+    """Within a wall of tissue that is one tile thick."""
+    walled = np.pad(tissue, ((SIDE,), (SIDE,), (0,)), "wrap")
+    walled[SIDE:-SIDE, SIDE:-SIDE] = inside
+    return walled
+
+
+def kept(tissue: np.ndarray) -> np.ndarray:
+    """Booleans for the tissue's tiles, and for a border of glass that is one tile wide."""
     image = np.pad(tissue.astype(np.uint8), ((SIDE,), (SIDE,), (0,)), constant_values=GLASS)
     with tempfile.TemporaryDirectory() as scratch:
         tifffile.imwrite(path := Path(scratch, "a.tif"), image, tile=(256, 256), compression="jpeg")
         with Slide(path, 0.5) as slide:
-            return int(find_tiles(slide, Scale(mpp=0.5, tile=SIDE)).kept.sum())
+            return find_tiles(slide, Scale(mpp=0.5, tile=SIDE)).kept
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    tissues = [mosaic(parser.parse_args().data / kind) for kind in KINDS]
+    data = parser.parse_args().data
+    tissues, glass = [mosaic(data / kind) for kind in KINDS], mosaic(data / "background")
     print("Tiles kept of", ", ".join(KINDS))
     for name, densities in DENSITIES.items():
-        print(f"{name}, of 16:", [kept(restained(tissue, densities)) for tissue in tissues])
+        found = [kept(restained(tissue, densities)) for tissue in tissues]
+        own = [int(tiles[1:-1, 1:-1].sum()) for tiles in found]
+        fat, lumen = (
+            kept(restained(enclosed(inside, tissues[0]), densities))[2:-2, 2:-2].sum()
+            for inside in (tissues[-1], glass)
+        )
+        print(
+            f"{name}, of 16: {own}; enclosed fat {fat}; enclosed glass {lumen};"
+            f" glass around {np.sum(found) - sum(own)}"
+        )
     for name, ink in INKS.items():
-        print(f"half under {name} ink, of 8:", [kept(half_inked(t, ink)) for t in tissues[:-1]])
+        counts = [int(kept(half_inked(tissue, ink)).sum()) for tissue in tissues[:-1]]
+        print(f"half under {name} ink, of 8: {counts}")
 
 
 if __name__ == "__main__":

@@ -77,13 +77,13 @@ def write_svs(path, image, says="MPP = 0.5", damaged=()):
     return path
 
 
-def write_dicom(folder, image, stem="part"):
-    """A series of three files: the label, the image at 2 µm/px, and the image at 0.5."""
+def write_dicom(folder, image, stem="part", second=None):
+    """A series of the label, ``second`` or the image at 2 µm/px, and the image at 0.5."""
     folder.mkdir(parents=True, exist_ok=True)
     series = generate_uid()
     parts = [
         ("LABEL", np.full((56, 56, 3), GREEN, np.uint8), 10),
-        ("VOLUME", image[::4, ::4], 2),
+        ("VOLUME", *(second or (image[::4, ::4], 2))),
         ("VOLUME", image, 0.5),
     ]
     for number, (kind, pixels, mpp) in enumerate(parts):

@@ -1,6 +1,5 @@
 """The fast TIFF reader against OpenSlide and the pixels that were written, and stated scales."""
 
-import io
 from contextlib import closing
 
 import numpy as np
@@ -12,7 +11,6 @@ from synthetic_slides import stained, write_tiff
 
 from histocl import HistoclError
 from histocl.slides.backends.choice import open_backend
-from histocl.slides.backends.openslide import OpenSlideBackend
 from histocl.slides.backends.tiff import TiffBackend
 from histocl.slides.reader import Slide
 
@@ -74,9 +72,9 @@ def test_an_ome_pyramid_in_subifds_is_read_behind_its_label(tmp_path, layout):
         said = {"axes": axes, "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}
         file.write(stored(IMAGE), subifds=1, metadata=said, **options)
         file.write(stored(SMALL), subfiletype=1, **options)
-        file.write(IMAGE[:200], photometric="rgb", tile=(64, 64))
+        file.write(IMAGE[:200], photometric="rgb", tile=(64, 64), metadata={"Name": "macro"})
     with Slide(path) as slide:
-        assert (slide.mpp, len(slide.downsamples), slide.layout.other_scans) == (0.25, 2, 1)
+        assert (slide.mpp, len(slide.downsamples)) == (0.25, 2)
         assert (slide.tile(30, 50, 100, 100) == IMAGE[50:150, 30:130]).all()
         assert (slide.tile(0, 0, 100 * slide.downsamples[1], 100) == SMALL[:100, :100]).all()
 
@@ -102,15 +100,6 @@ def test_a_jpeg_that_is_corrupt_inside_is_damaged_and_not_painted_grey(tmp_path,
     with Slide(path) as slide:
         spoilt, whole = slide.tiles([(80, 80), (240, 240)], 80, 80)
     assert (spoilt, whole.shape) == (None, (80, 80, 3))
-
-
-def test_a_mislabelled_colour_space_is_left_to_openslide(tmp_path):
-    Image.fromarray(IMAGE[100:164, 100:164]).save(data := io.BytesIO(), "JPEG", subsampling=0)
-    options = {"shape": (64, 64, 3), "dtype": "u1", "tile": (64, 64), **APERIO}
-    path = write_tiff(tmp_path / "a.svs", iter([data.getvalue()]), **options)
-    with tifffile.TiffFile(path, mode="r+b") as file:  # the tag says RGB, and the stream YCbCr
-        file.pages[0].tags["Compression"].overwrite(tifffile.COMPRESSION.JPEG)
-    assert backend_of(path) is OpenSlideBackend
 
 
 def ome(size, unit):

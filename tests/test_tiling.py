@@ -61,6 +61,37 @@ def test_tissue_is_found_without_tuning(tmp_path, looks):
     assert tiles(write_slide(tmp_path / "a.tiff", **looks)) == TISSUE
 
 
+@pytest.mark.parametrize("filled", [False, True], ids=["alone", "beside white filling"])
+@pytest.mark.parametrize("tint", [(232, 215, 225), (205, 200, 235), (150, 150, 150)])
+def test_tinted_glass_is_no_tissue(tmp_path, tint, filled):
+    shading = 1 - np.linspace(0, 1, 1120)[:, None] * (0, 0.04, 0)
+    image = stained() * (shading * tint / 245)
+    if filled:
+        image = np.pad(image, ((0, 448), (0, 448), (0, 0)), constant_values=255)
+    assert tiles(write_tiff(tmp_path / "a.tiff", image.astype("u1"), compression=None)) == TISSUE
+
+
+def test_smooth_colloid_within_tissue_is_no_tinted_glass(tmp_path):
+    image = np.tile(stained()[224:672, 224:896], (2, 2, 1))
+    image[112:-112, 112:-112] = 232, 205, 222
+    assert len(tiles(write_tiff(tmp_path / "a.tiff", image, compression=None))) == 24
+
+
+@pytest.mark.parametrize("inside", ["fat", "lumen", "dust", "scratches"])
+def test_fat_is_kept_and_an_empty_space_is_not(tmp_path, inside):
+    image, rng = np.tile(stained()[224:672, 224:896], (2, 2, 1)), np.random.default_rng(0)
+    hole = image[224:-224, 224:-224]
+    hole[:] = 245
+    rows, columns = np.mgrid[:448, :896]
+    mesh = ((rows + columns // 3) % 150 < 4) | ((columns - rows // 3) % 130 < 4)
+    if inside == "dust":
+        hole[np.kron(rng.random((56, 112)) < 0.02, np.ones((8, 8), bool))] = 200, 180, 200
+    elif inside != "lumen":
+        hole[mesh] = (215, 170, 200) if inside == "fat" else 190
+    found = tiles(write_tiff(tmp_path / "a.tiff", image, compression=None))
+    assert len(found) == (24 if inside == "fat" else 16)
+
+
 def test_a_cameras_noise_is_no_tissue(tmp_path):
     shaded = section() * np.linspace(0.9, 1, 1120)[:, None]
     noisy = (shaded + np.random.default_rng(0).normal(0, 4, shaded.shape)).clip(0, 255)

@@ -20,7 +20,8 @@ def extract(
     slide_mpp: o.SlideMpp = None,
     slide_list: o.SlideList = None,
     regions: Annotated[
-        Path | None, option("Only tiles inside the outlines in DIR/<slide_id>.geojson.", "DIR")
+        Path | None,
+        option("Only tiles inside the outlines in DIR/<slide_id>.geojson or .xml.", "DIR"),
     ] = None,
     icc: Annotated[bool, option("Apply each scan's ICC colour profile.", "", "--icc")] = False,
     batch_size: Annotated[

@@ -5,6 +5,10 @@ from pathlib import Path
 from histocl.slides.backends.base import Unreadable
 
 _NOT_IN_BIO_FORMATS = (".isyntax", ".i2syntax", ".kfb", ".sdpc", ".tmap", ".mds", ".mdsx")
+SPLIT = (
+    "Save each as a file of its own: in QuPath with File > Export images, or with"
+    " `bfconvert SLIDE part_%s.ome.tif`."
+)
 
 
 class Unsupported(Unreadable):

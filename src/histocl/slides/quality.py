@@ -29,7 +29,6 @@ class Quality:
     tissue_rule: int
     blurred: int | None = None
     left_out: int | None = None
-    other_scans: int = 0
 
     @classmethod
     def of(cls, slide: Slide, tiling: Tiling, blurred: np.ndarray) -> "Quality":
@@ -42,7 +41,6 @@ class Quality:
             TISSUE_RULE,
             int(blurred.sum()),
             int(tiling.left_out.sum()),
-            slide.layout.other_scans,
         )
 
     def warn(self, name: str) -> None:
@@ -60,12 +58,6 @@ class Quality:
                 "%s: %d of its %d tiles are blurred. They are kept, and tinted blue in the mask"
                 " picture. Consider scanning it again.",
                 *(name, self.blurred, self.tiles),
-            )
-        if self.other_scans:
-            log.warning(
-                "%s: the file holds %d scans, and only the largest was read. Save the others as"
-                " files of their own.",
-                *(name, self.other_scans + 1),
             )
         if self.stated_mpp and not math.isclose(self.stated_mpp, self.slide_mpp, rel_tol=0.05):
             log.warning(

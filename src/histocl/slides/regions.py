@@ -1,100 +1,140 @@
-"""The parts of a slide that someone outlined, from QuPath's GeoJSON."""
+"""The parts of a slide that someone outlined, and where on the slide they lie."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal, NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 
 from histocl.errors import HistoclError
+from histocl.slides.annotations import Polygon, Shape, aperio_shapes, asap_shapes, geojson_shapes
 
-SUFFIXES = (".geojson", ".json")
-_IGNORE = "Ignore*"  # QuPath's class for what is to be left out
-_EXPORT = "Export the annotations from QuPath with File > Export objects as GeoJSON."
+SUFFIXES = (".geojson", ".json", ".xml")  # where a slide has several files, the first is read
+EXPORT = "Export the annotations from QuPath with File > Export objects as GeoJSON."
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, SyntaxError)
 
-Polygon = list[np.ndarray]
-"""Its outer ring and then its holes, each ``[N, 2]`` as (x, y)."""
+Tool = Literal["QuPath", "ASAP", "ImageScope"]
+
+
+class Layer(NamedTuple):
+    """Areas, and what is cut out of them."""
+
+    wanted: list[Polygon]
+    cut: list[Polygon]
 
 
 @dataclass(frozen=True)
 class Regions:
-    """Polygons in level-0 pixels from the corner of the slide's bounds, as QuPath counts them.
+    """Polygons in level-0 pixels, as their ``tool`` counts them, if it is known.
 
-    ``arealess`` counts the points and lines in the file, which outline nothing.
+    ``arealess`` counts the points and lines in the file, and ``outranked`` the cells, tiles and
+    frames that gave way to annotations. ``mpp`` is that of the image they were drawn on, if stated.
     """
 
     name: str
-    wanted: list[Polygon]
-    ignored: list[Polygon]
+    layers: list[Layer]
     arealess: int
+    outranked: int
+    tool: Tool | None
+    mpp: float | None
 
     def digest(self) -> str:
         """A hash of the shapes alone, so that saving the file again changes nothing."""
         kinds = [
             sorted([ring.tolist() for ring in polygon] for polygon in polygons)
-            for polygons in (self.wanted, self.ignored)
+            for layer in self.layers
+            for polygons in layer
         ]
         return hashlib.sha256(json.dumps(kinds).encode()).hexdigest()[:16]
 
-    def mask(self, shape: tuple[int, ...], shrink: float) -> np.ndarray:
+    def origin(self, bounds: tuple[int, int, int, int], mpp: float) -> tuple[int, int]:
+        """The corner of a slide's bounds in the outlines' pixels. Another slide's are refused.
+
+        QuPath counts from that corner, and ASAP from the whole image's, as OpenSlide does.
+        """
+        x, y, width, height = bounds
+        if self.mpp and not math.isclose(self.mpp, mpp, rel_tol=0.05):
+            raise HistoclError(
+                f"{self.name}: the outlines were drawn on an image at {self.mpp:.3g} µm/px, and the"
+                f" slide has {mpp:.3g}. Use the scan that they were drawn on."
+            )
+        origins = {"QuPath": {(0, 0)}, "ASAP": {(x, y)}}.get(self.tool or "", {(0, 0), (x, y)})
+        fitting = [origin for origin in origins if self._lie_on(origin, (width, height))]
+        if not fitting:
+            raise HistoclError(
+                f"{self.name}: an outline lies outside the slide's {width:,} x {height:,} pixels."
+                " Check that the outlines were drawn on this slide, and are in its level-0 pixels."
+            )
+        if fitting[1:] or (self.tool == "ImageScope" and (x or y)):  # it may turn such a slide
+            raise HistoclError(
+                f"{self.name}: the scanned area starts at ({x}, {y}), and the file does not say"
+                f" which corner its outlines count from. Check them on the slide. {EXPORT}"
+            )
+        return fitting[0]
+
+    def _lie_on(self, corner: tuple[int, int], size: tuple[int, int]) -> bool:
+        """Whether each outline has its middle on the slide, or surrounds all of it."""
+        for layer in self.layers:
+            for ring, *_ in layer.wanted:
+                low, high = (ring.min(0) - corner) / size, (ring.max(0) - corner) / size
+                if not ((abs(low + high - 1) <= 1) | ((low <= 0) & (high >= 1))).all():
+                    return False
+        return True
+
+    def mask(
+        self, shape: tuple[int, ...], shrink: float, origin: tuple[int, int] = (0, 0)
+    ) -> np.ndarray:
         """``shape`` booleans, one for each ``shrink`` pixels: whether its centre is inside."""
-        inside = np.zeros(shape, bool)
-        for polygons, value in ((self.wanted, True), (self.ignored, False)):
-            for polygon in polygons:
-                _paint(inside, [ring / shrink for ring in polygon], value)
-        return inside
+        found = np.zeros(shape, bool)
+        for layer in self.layers:
+            inside = np.zeros(shape, bool)
+            for polygons, value in ((layer.wanted, True), (layer.cut, False)):
+                for polygon in polygons:
+                    _paint(inside, [(ring - origin) / shrink for ring in polygon], value)
+            found |= inside
+        return found
 
 
 def read_regions(path: Path) -> Regions:
-    """A collection, a list of features, one feature or a bare geometry."""
+    """From GeoJSON, or from ASAP's or Aperio's XML."""
+    xml = path.suffix.lower() == ".xml"
     try:
-        features = list(_features(json.loads(path.read_bytes())))
-        drawn = [f for f in features if f[1].get("objectType") not in ("cell", "detection")]
-        wanted, ignored, arealess = list[Polygon](), list[Polygon](), 0
-        for geometry, properties in drawn or features:
-            kind = properties.get("classification")
-            ignore = (kind.get("name") if isinstance(kind, dict) else kind) == _IGNORE
-            polygons = [[_ring(ring) for ring in rings] for rings in _polygons(geometry) if rings]
-            (ignored if ignore else wanted).extend(polygons)
-            arealess += not polygons
-    except (ValueError, TypeError, KeyError, AttributeError, IndexError, RecursionError) as error:
+        shapes, tool, mpp = _read_xml(path) if xml else _read_geojson(path)
+    except _MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise HistoclError(f"{path.name}: this is not GeoJSON ({cause}). {_EXPORT}") from error
-    if not wanted:
-        raise HistoclError(f"{path.name}: the file outlines no area. {_EXPORT}")
-    return Regions(path.name, wanted, ignored, arealess)
+        kind = "ASAP's or Aperio's XML" if xml else "GeoJSON of a slide"
+        raise HistoclError(f"{path.name}: this is not {kind} ({cause}). {EXPORT}") from error
+    rank = min((shape.rank for shape in shapes if not shape.cut), default=0)
+    counting = [shape for shape in shapes if shape.rank <= rank]
+    layers = {shape.layer: Layer([], []) for shape in counting if shape.polygons and not shape.cut}
+    if not layers:
+        only = ", only parts to leave out" if any(s.cut and s.polygons for s in shapes) else ""
+        raise HistoclError(f"{path.name}: the file outlines no area{only}. Outline what to keep.")
+    for shape in counting:
+        # A layer that outlines nothing of its own can only mean to cut the others.
+        for layer in [layers[shape.layer]] if shape.layer in layers else layers.values():
+            (layer.cut if shape.cut else layer.wanted).extend(shape.polygons)
+    arealess = sum(not shape.polygons for shape in counting)
+    return Regions(path.name, [*layers.values()], arealess, len(shapes) - len(counting), tool, mpp)
 
 
-def _features(found: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Each geometry, with its properties."""
-    if isinstance(found, list) or found["type"] == "FeatureCollection":
-        for each in found if isinstance(found, list) else found["features"]:
-            yield from _features(each)
-    elif found["type"] == "Feature":
-        yield found["geometry"], found.get("properties") or {}
-    else:
-        yield found, {}
+def _read_geojson(path: Path) -> tuple[list[Shape], Tool | None, float | None]:
+    shapes = list(geojson_shapes(json.loads(path.read_bytes())))
+    return shapes, "QuPath" if any(shape.by_qupath for shape in shapes) else None, None
 
 
-def _polygons(geometry: Any) -> list[Any]:
-    match geometry and geometry["type"]:
-        case "Polygon":
-            return [geometry["coordinates"]]
-        case "MultiPolygon":
-            return list(geometry["coordinates"])
-        case "GeometryCollection":
-            return [polygon for part in geometry["geometries"] for polygon in _polygons(part)]
-    return []
-
-
-def _ring(points: Any) -> np.ndarray:
-    ring = np.array([point[:2] for point in points], float)
-    if ring.shape[1:] != (2,) or not (np.abs(ring) < 1e9).all():
-        raise ValueError("a polygon's points are not pairs of pixels")
-    return ring
+def _read_xml(path: Path) -> tuple[list[Shape], Tool | None, float | None]:
+    root = ElementTree.fromstring(path.read_bytes())
+    if root.tag == "ASAP_Annotations":
+        return list(asap_shapes(root)), "ASAP", None
+    if root.tag == "Annotations":
+        mpp = float((root.get("MicronsPerPixel") or "0").replace(",", "."))
+        return list(aperio_shapes(root)), "ImageScope", mpp or None
+    raise ValueError(f"it starts with <{root.tag}>")
 
 
 def _paint(mask: np.ndarray, polygon: Polygon, value: bool) -> None:

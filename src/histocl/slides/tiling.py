@@ -15,7 +15,7 @@ from histocl.slides.tissue import find_tissue
 _MASK_PIXELS = 8  # along one side of a tile, unless the overview would then be too large
 _MOST_OVERVIEW, _LEAST_PICTURE = 2048**2, 700
 _LEAST_TISSUE, _MOST_INK, _LEAST_OUTLINED, _LEAST_VISIBLE = 0.25, 0.25, 0.5, 0.5  # shares of a tile
-_CLOSE_UP_MICRONS, _CLOSE_UP_PIXELS = 32, 64
+_CLOSE_UP_PIXELS = 64
 _MOST_ENLARGEMENT = 1.1
 _TILE_SIDES = (16, 4096)
 _KEPT, _LEFT_OUT, _BLURRED, _DAMAGED = (0, 150, 60), (220, 0, 0), (0, 110, 255), (255, 140, 0)
@@ -94,27 +94,29 @@ def find_tiles(slide: Slide, scale: Scale, regions: Regions | None = None) -> Ti
             f"{slide.name}: the slide has room for {columns * rows:,} {scale}, and the limit is"
             f" {MOST_TILES:,}. Check its scale, or use a larger `mpp=` or `tile=`."
         )
+    origin = regions.origin(slide.bounds, slide.mpp) if regions else (0, 0)
     each = max(1, min(_MASK_PIXELS, int((_MOST_OVERVIEW / (columns * rows)) ** 0.5)))
     # A small slide is read more finely than its mask needs, for the picture's sake.
     finer = max(1, min(side // each, _LEAST_PICTURE // (each * max(columns, rows))))
     overview = Overview(slide, side / (each * finer))
     pixels = np.asarray(Image.fromarray(overview.pixels).reduce(finer))
 
-    def close_ups(places: np.ndarray) -> list[np.ndarray | None]:
-        span = max(_CLOSE_UP_PIXELS, round(_CLOSE_UP_MICRONS / slide.mpp))
+    def close_ups(places: np.ndarray, microns: float) -> list[np.ndarray | None]:
+        span = max(_CLOSE_UP_PIXELS, round(microns / slide.mpp))
         corners = (places[:, ::-1] + 0.5) * side / each + (x, y) - span / 2
         return slide.tiles(corners.astype(int).tolist(), span, _CLOSE_UP_PIXELS)
 
     def share(mask: np.ndarray) -> np.ndarray:
         return mask[: rows * each, : columns * each].reshape(rows, each, columns, each).mean((1, 3))
 
-    found = find_tissue(pixels, overview.scanned[::finer, ::finer], close_ups)
+    scanned = overview.scanned[::finer, ::finer]
+    found = find_tissue(pixels, scanned, close_ups, slide.mpp * side / each, slide.mpp)
     # Damage may hide tissue, so those tiles are tried, and counted if they cannot be read.
     tissue = found.tissue | overview.damaged[::finer, ::finer]
     kept = (share(tissue) >= _LEAST_TISSUE) & (share(found.ink) <= _MOST_INK)
     left_out = ~kept & (share(found.visible) >= _LEAST_VISIBLE)
     if regions:
-        outlined = share(regions.mask(tissue.shape, side / each)) >= _LEAST_OUTLINED
+        outlined = share(regions.mask(tissue.shape, side / each, origin)) >= _LEAST_OUTLINED
         if kept.any() and not (kept & outlined).any():
             raise HistoclError(
                 f"{slide.name}: no tile of tissue lies half inside the outlines in {regions.name}."

@@ -42,7 +42,7 @@ def extract(
 
     Tiles are ``tile`` pixels a side at ``mpp`` µm per pixel. ``slide_mpp`` replaces the scale that
     the slides state. ``slide_list`` is a table that picks slides, and may give each its scale.
-    ``regions`` is a folder with QuPath's ``<slide_id>.geojson`` for each slide, and only tiles
+    ``regions`` is a folder with each slide's ``<slide_id>.geojson`` or ``.xml``, and only tiles
     inside those outlines are kept. ``icc`` applies each scan's colour profile. ``batch_size`` tiles
     are embedded at once: by default 128 on a GPU, and fewer if memory runs out. A slide that fails
     is reported in its result and in ``out/status.csv``, and the others go on.

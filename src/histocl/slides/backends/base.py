@@ -21,7 +21,7 @@ class Layout:
     """What a file states. ``bounds`` is x, y, width and height in level-0 pixels.
 
     ``pixel_sizes`` has each statement of the scale, believable or not. ``profile`` is the ICC
-    profile, and ``other_scans`` counts the further scans in the file, which are not read.
+    profile.
     """
 
     size: Pair
@@ -31,7 +31,6 @@ class Layout:
     tiled: bool
     magnification: float = 0
     profile: bytes | None = None
-    other_scans: int = 0
 
 
 class Region(NamedTuple):

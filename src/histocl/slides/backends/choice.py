@@ -1,23 +1,29 @@
 """Which back end reads a file, and why none does."""
 
+import re
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import openslide
-from tifffile import TiffFile
+from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from histocl.data.names import IMAGE_SUFFIXES, UNSUPPORTED
 from histocl.slides.backends.base import Backend, Unreadable
+from histocl.slides.backends.jpeg import is_ycbcr
 from histocl.slides.backends.openslide import OpenSlideBackend
+from histocl.slides.backends.pages import find_pyramids
 from histocl.slides.backends.pixel_size import pixel_sizes
 from histocl.slides.backends.plain import PlainBackend
-from histocl.slides.backends.tiff import TiffBackend, find_levels, is_readable
-from histocl.slides.formats import Unsupported, conversion, kind_by_content
+from histocl.slides.backends.scenes import refuse_other_scenes, sharpest
+from histocl.slides.backends.tiff import TiffBackend, is_readable
+from histocl.slides.formats import SPLIT, Unsupported, conversion, kind_by_content
 
 _ORDINARY_TIFF = ("aperio", "generic-tiff", None)  # other vendors' tiles overlap, or have offsets
 _MOST_DIFFERENCE = 0.5  # of 255, as a mean over a stored tile
+_UNLIKE_SCANS = re.compile("dissimilar main images|Inconsistent main image|multiple macro images")
+_NOT_DAMAGE = re.compile("unsupported|not supported|can't handle|can't find main image", re.I)
 
 
 def open_backend(path: Path) -> Backend:
@@ -38,35 +44,69 @@ def open_backend(path: Path) -> Backend:
     try:
         return OpenSlideBackend(path)
     except openslide.OpenSlideError as error:
-        if kind not in ("CZI", "DICOM"):
-            raise
         cause = str(error).replace(f"Reading {path}: ", "")
-        raise Unsupported(
-            f"OpenSlide reads only some {kind} files, and refuses this one ({cause}). Check that it"
-            f" is a whole bright-field scan. {conversion(path)}"
-        ) from error
+        if _UNLIKE_SCANS.search(cause):
+            raise Unsupported(
+                f"the file holds several scans that OpenSlide cannot join ({cause}). {SPLIT}"
+            ) from error
+        if kind in ("CZI", "DICOM"):
+            raise Unsupported(
+                f"OpenSlide reads only some {kind} files, and refuses this one ({cause}). Check"
+                f" that it is a whole bright-field scan. {conversion(path)}"
+            ) from error
+        if vendor and _NOT_DAMAGE.search(cause):
+            raise Unsupported(
+                f"OpenSlide does not read this form of {vendor} file ({cause}). {conversion(path)}"
+            ) from error
+        raise
 
 
 def _open_tiff(path: Path, vendor: str | None) -> Backend:
     with ExitStack() as stack:
         file = stack.enter_context(TiffFile(path))
-        levels = find_levels(file)
-        if is_readable(file, levels):
-            fast = TiffBackend(file, levels)
-            if not vendor or not _openslide_differs(fast, path):
+        pyramids, others = find_pyramids(file)
+        scan = pyramids[0][1]
+        refuse_other_scenes(file, scan, others)
+        page = scan[0].keyframe
+        # The other readers see the first page alone, and turn each stored tile by itself.
+        upright = page.tags.valueof("Orientation", 1) == 1
+        ordinary = upright and scan[0].offset == file.pages.first.offset and not scan[1:]
+        if is_readable(file, pyramids[0]):
+            fast = TiffBackend(file, pyramid := sharpest(file, pyramids))
+            compare = vendor and ordinary and pyramid is pyramids[0]
+            if not (compare and _openslide_is_better(fast, path, page.compression)):
                 stack.pop_all()
                 return fast
-        page = file.pages.first
-        if file.is_qpi and page.samplesperpixel == 1:
-            raise Unreadable("it has a page for each dye, as in fluorescence, and no RGB image")
+        if not ordinary or (page.compression == COMPRESSION.JPEG and _is_mistagged(file, page)):
+            raise Unsupported(
+                "a TIFF that is rotated by a tag, has a page for each colour, starts with another"
+                " image or mislabels its colours is read only if it is complete 8-bit RGB without"
+                f" alpha. {conversion(path)}"
+            )
         other: Backend = OpenSlideBackend(path) if vendor else PlainBackend(path)
         other.layout = replace(other.layout, pixel_sizes=pixel_sizes(file, page))
         return other
 
 
-def _openslide_differs(fast: TiffBackend, path: Path) -> bool:
-    """Scanners mislabel their colour spaces, and OpenSlide knows how. One tile shows it."""
+def _is_mistagged(file: TiffFile, page: TiffPage) -> bool:
+    """Whether JPEG tiles are YCbCr and tagged RGB. OpenSlide would believe the tag."""
+    if (page.photometric, page.samplesperpixel, page.planarconfig) != (PHOTOMETRIC.RGB, 3, 1):
+        return False
+    fullest = int(np.argmax(page.databytecounts))
+    file.filehandle.seek(page.dataoffsets[fullest])
+    data = file.filehandle.read(page.databytecounts[fullest])
+    return is_ycbcr(data[:2] + (page.jpegtables or b"")[2:-2] + data[2:])
+
+
+def _openslide_is_better(fast: TiffBackend, path: Path, compression: int) -> bool:
+    """It forgives more, and knows the colour spaces of Aperio's JPEG 2000. One tile shows it."""
     corner, size = fast.fullest_tile()
+    try:
+        found = fast.read(corner, 0, size).colours
+    except (ValueError, RuntimeError):  # the codecs' errors
+        found = None
+    if found is not None and compression == COMPRESSION.JPEG:
+        return False  # the stream says how its colours are stored, and OpenSlide heeds the tag
     try:
         with closing(OpenSlideBackend(path)) as reference:
             if reference.layout.size != fast.layout.size:
@@ -74,8 +114,4 @@ def _openslide_differs(fast: TiffBackend, path: Path) -> bool:
             expected = reference.read(corner, 0, size).colours
     except openslide.OpenSlideError:  # a codec that it lacks, or damage
         return False
-    try:
-        found = fast.read(corner, 0, size).colours
-    except (ValueError, RuntimeError):  # the codecs' errors
-        return True
-    return bool(np.abs(found.astype(np.int16) - expected).mean() > _MOST_DIFFERENCE)
+    return found is None or np.abs(found.astype(np.int16) - expected).mean() > _MOST_DIFFERENCE

@@ -47,12 +47,19 @@ def _in_ome(file: TiffFile, page: TiffPage) -> Iterator[PixelSize]:
         unit = pixels.get(f"PhysicalSize{axis}Unit", "um").casefold()
         return float(pixels.attrib[f"PhysicalSize{axis}"].replace(",", ".")) * MICRONS[unit]
 
+    if (pixels := ome_pixels(file, page)) is not None:
+        with suppress(KeyError, ValueError):  # it then states nothing usable
+            yield along(pixels, "X"), along(pixels, "Y" if pixels.get("PhysicalSizeY") else "X")
+
+
+def ome_pixels(file: TiffFile, page: TiffPage) -> ElementTree.Element | None:
+    """The OME-XML element that describes an image of the page's size."""
     size = str(page.imagewidth), str(page.imagelength)
-    with suppress(KeyError, ValueError, ElementTree.ParseError):  # it then states nothing usable
+    with suppress(ElementTree.ParseError):
         for pixels in ElementTree.fromstring(file.ome_metadata or "").iterfind(".//{*}Pixels"):
             if (pixels.get("SizeX"), pixels.get("SizeY")) == size:
-                yield along(pixels, "X"), along(pixels, "Y" if pixels.get("PhysicalSizeY") else "X")
-                return
+                return pixels
+    return None
 
 
 def _in_tags(file: TiffFile, page: TiffPage) -> Iterator[PixelSize]:

@@ -4,7 +4,6 @@ Stored tiles go straight from their codec into the region, and are kept for its 
 """
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 from typing import Any
@@ -14,39 +13,44 @@ import simplejpeg
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
 from histocl.slides.backends.base import Layout, Pair, Region, Unreadable, refuse_huge
+from histocl.slides.backends.jpeg import STORED_AS_RGB, is_ycbcr
+from histocl.slides.backends.pages import DYES, Planes, Pyramid, tile_size
 from histocl.slides.backends.pixel_size import magnification, pixel_sizes
+from histocl.slides.formats import Unsupported
 
 _CACHE_PIXELS, _LEAST_CACHED = 2**24, 16
-# Adobe's marker, which tells libjpeg that the samples are RGB. It would take them for YCbCr.
-_STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _CONVERTING = (COMPRESSION.JPEG, 33003, 33004, 33005, 34712)  # and JPEG 2000: they undo YCbCr
-
-Planes = Sequence[Any]
-"""One level: a TIFF page of three samples, or a page each for red, green and blue."""
 
 
 class TiffBackend:
-    """Takes over an open file, for which `is_readable` holds. A strip counts as a wide tile."""
+    """Takes over an open file, for which `is_readable` holds.
 
-    def __init__(self, file: TiffFile, levels: Sequence[Planes]) -> None:
-        self._file, self._levels = file, levels
-        pages = [planes[0].keyframe for planes in levels]
+    Pixels are read as they are stored, whatever the Orientation tag says. Outlines count them so.
+    """
+
+    def __init__(self, file: TiffFile, pyramid: Pyramid) -> None:
+        self._file, self._levels = file, list(pyramid.values())
+        self._markers: dict[int, bytes] = {}  # by the page's offset
+        pages = [planes[0].keyframe for planes in self._levels]
         first, width, height = pages[0], pages[0].imagewidth, pages[0].imagelength
         if not first.is_tiled:
             refuse_huge(width, height)
         self.layout = Layout(
             (width, height),
             (0, 0, width, height),
-            tuple((width / page.imagewidth + height / page.imagelength) / 2 for page in pages),
+            tuple(pyramid),
             pixel_sizes(file, first),
             first.is_tiled,
             magnification(file),
             first.iccprofile,
-            _other_scans(file, first),
         )
         self._tiles_in_plane = list(map(_tiles_in_plane, pages))
-        cached = max(_LEAST_CACHED, _CACHE_PIXELS // math.prod(_tile_size(first)))
+        cached = max(_LEAST_CACHED, _CACHE_PIXELS // math.prod(tile_size(first)))
         self._stored_tile = lru_cache(cached if first.is_tiled else None)(self._decode)
+        for fourth in self._levels[0][3:]:
+            alpha = self._decode_segment(fourth, int(np.argmax(fourth.databytecounts)))
+            if np.sum(alpha == 255) <= np.sum(alpha % 255 > 0):
+                raise Unsupported(DYES)
 
     def read(self, corner: Pair, level: int, size: Pair) -> Region:
         (left, right_share), (top, lower_share) = (
@@ -67,14 +71,14 @@ class TiffBackend:
     def fullest_tile(self) -> tuple[Pair, Pair]:
         """The corner and size of level 0's stored tile of most bytes, which will show tissue."""
         page = self._levels[0][0].keyframe
-        wide, tall = _tile_size(page)
+        wide, tall = tile_size(page)
         number = int(np.argmax(page.databytecounts[: self._tiles_in_plane[0]]))
         row, column = divmod(number, math.ceil(page.imagewidth / wide))
         return (column * wide, row * tall), (wide, tall)
 
     def _assemble(self, level: int, left: int, top: int, width: int, height: int) -> Region:
         page = self._levels[level][0].keyframe
-        wide, tall = _tile_size(page)
+        wide, tall = tile_size(page)
         across = math.ceil(page.imagewidth / wide)
         colours, filled = np.empty((height, width, 3), np.uint8), []
         rows = _overlaps(top, height, tall, page.imagelength)
@@ -94,13 +98,17 @@ class TiffBackend:
     def _decode(self, level: int, number: int) -> np.ndarray | None:
         """``[H, W, 3]`` uint8, or None where nothing was scanned."""
         pages, each = self._levels[level], self._tiles_in_plane[level]
+        each *= math.ceil(pages[0].keyframe.imagedepth / pages[0].keyframe.tiledepth)
         parts = [(page, n) for page in pages for n in range(number, len(page.dataoffsets), each)]
         if not parts:
             raise Unreadable("the file lists too few tiles")
         if not all(page.databytecounts[index] for page, index in parts):
             return None
         planes = [self._decode_segment(*part) for part in parts]
-        return np.concatenate(planes, -1) if planes[1:] else planes[0]
+        colours = np.concatenate(planes[:3], -1) if planes[1:] else planes[0]
+        if planes[3:]:  # alpha
+            return (255 - (255 - colours) * (planes[3] / 255)).round().astype(np.uint8)
+        return colours
 
     def _decode_segment(self, page: Any, index: int) -> np.ndarray:
         self._file.filehandle.seek(page.dataoffsets[index])
@@ -109,77 +117,39 @@ class TiffBackend:
             raise Unreadable("the file ends too early")
         if kind.compression != COMPRESSION.JPEG:
             return kind.decode(data, index)[0][0]
-        # Unlike tifffile's codec, this one raises on a corrupt stream, and does not paint it grey.
-        marker = _STORED_AS_RGB if kind.photometric == PHOTOMETRIC.RGB else b""
-        stream = data[:2] + marker + (page.jpegtables or b"")[2:-2] + data[2:]
+        tables = (page.jpegtables or b"")[2:-2]
         grey = kind.samplesperpixel == 1 or kind.planarconfig == 2
+        if page.offset not in self._markers:
+            tagged = kind.photometric == PHOTOMETRIC.RGB and not grey
+            rgb = tagged and not is_ycbcr(data[:2] + tables + data[2:])
+            self._markers[page.offset] = STORED_AS_RGB if rgb else b""
+        stream = data[:2] + self._markers[page.offset] + tables + data[2:]
+        # Unlike tifffile's codec, this one raises on a corrupt stream, and does not paint it grey.
         return simplejpeg.decode_jpeg(stream, "GRAY" if grey else "RGB", strict=True)
 
 
-def find_levels(file: TiffFile) -> list[Planes]:
-    """The scan's pyramid, finest level first. In an OME-TIFF, the scan is the largest image."""
-    levels: list[Planes]
-    if file.is_ome:
-        scan = max(file.series, key=lambda series: _area(series.keyframe))
-        in_pages = scan.axes == "CYX" and scan.shape[0] == 3
-        levels = [[level[n] for n in range(3 if in_pages else 1)] for level in scan.levels]
-    else:
-        levels = [[file.pages.first]]
-    first = levels[0][0].keyframe
-    if not levels[1:] and not levels[0][1:]:
-        others = (page.aspage() for page in [*(first.pages or ()), *file.pages[first.index + 1 :]])
-        reduced = (page for page in others if page.is_reduced or page.is_subifd or file.is_svs)
-        smaller = [page for page in reduced if page.is_tiled and _is_level(page, first)]
-        levels += [[page] for page in sorted(smaller, key=_area, reverse=True)]
-    return levels
-
-
-def is_readable(file: TiffFile, levels: Sequence[Planes]) -> bool:
-    """Whether every level is 8-bit RGB, the right way up, in a codec that is known here."""
+def is_readable(file: TiffFile, pyramid: Pyramid) -> bool:
+    """Whether every level is 8-bit RGB, in a codec that is known here."""
 
     def fits(planes: Planes) -> bool:
         page = planes[0].keyframe
         jpeg = page.compression == COMPRESSION.JPEG
         ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression in _CONVERTING
         return bool(
-            all(plane is not None for plane in planes)
-            and (page.bitspersample, page.dtype) == (8, np.uint8)
-            and page.samplesperpixel * len(planes) == 3
+            (page.bitspersample, page.dtype) == (8, np.uint8)
+            and page.samplesperpixel == (1 if planes[1:] else 3)
             and (page.photometric == PHOTOMETRIC.RGB or ycbcr or planes[1:])
             and not (jpeg and ycbcr and page.planarconfig == 2)
             and page.compression != COMPRESSION.OJPEG
-            and page.tags.valueof("Orientation", 1) == 1
             # OpenSlide fills a gap in Aperio's levels from the level below.
             and (not file.is_svs or all(page.databytecounts))
         )
 
-    return all(map(fits, levels))
-
-
-def _is_level(page: TiffPage, first: TiffPage) -> bool:
-    """Whether the page has the first one's shape, as a label or a macro has not."""
-    height = first.imagelength * page.imagewidth / first.imagewidth
-    return _area(page) < _area(first) and abs(page.imagelength - height) <= 2 + height / 50
-
-
-def _other_scans(file: TiffFile, first: TiffPage) -> int:
-    pages = [series.keyframe for series in file.series] if file.is_ome else []
-    large = [page for page in pages if page is not first and _area(page) > _area(first) / 20]
-    return sum(page.is_tiled and not _is_level(page, first) for page in large)
-
-
-def _area(page: TiffPage) -> int:
-    return page.imagewidth * page.imagelength
-
-
-def _tile_size(page: TiffPage) -> Pair:
-    if page.is_tiled:
-        return page.tilewidth, page.tilelength
-    return page.imagewidth, page.rowsperstrip
+    return all(map(fits, pyramid.values()))
 
 
 def _tiles_in_plane(page: TiffPage) -> int:
-    wide, tall = _tile_size(page)
+    wide, tall = tile_size(page)
     return math.ceil(page.imagewidth / wide) * math.ceil(page.imagelength / tall)
 
 
