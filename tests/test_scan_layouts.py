@@ -158,6 +158,11 @@ def test_a_page_for_each_dye_is_called_fluorescence(tmp_path, dyes):
         )
 
 
+def test_grey_pages_that_nothing_explains_are_not_guessed_at(tmp_path):
+    with pytest.raises(Unsupported, match="3 grey pages"):
+        open_backend(write_pages(tmp_path / "a.tif", *IMAGE.T, photometric="minisblack"))
+
+
 def jpeg(pixels, subsampling, marked=True):
     Image.fromarray(pixels).save(data := io.BytesIO(), "JPEG", quality=95, subsampling=subsampling)
     return data.getvalue() if marked else data.getvalue()[:2] + data.getvalue()[20:]

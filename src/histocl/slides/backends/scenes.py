@@ -23,6 +23,11 @@ def refuse_other_scenes(file: TiffFile, scan: Planes, others: Sequence[TiffPage]
     """Scenes have no common coordinates, and a tissue microarray's are different patients."""
     first = scan[0].keyframe
     if scenes := [p for p in others if not (_is_label(file, p, first) or _is_view(file, p, scan))]:
+        if first.samplesperpixel == len(scan) == 1:
+            raise Unsupported(
+                f"the file holds {len(scenes) + 1} grey pages, and does not say whether they are"
+                " colours, dyes or scans. Save each scan as an RGB image."
+            )
         raise Unsupported(
             f"the file holds {len(scenes) + 1} scans, such as several sections or cores. {SPLIT}"
         )
