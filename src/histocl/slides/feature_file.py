@@ -114,6 +114,8 @@ class FeatureFile:
     def _made_otherwise(self, found: dict[str, Any]) -> bool:
         wanted = {**self._recipe(), "patch_size": self.scale.tile}
         del wanted["encoder"]  # the hashes identify the weights, wherever they lie
+        if self.made.has_weights(str(found.get("revision"))):
+            del wanted["revision"]  # a file may have one of its hashes only
         if "buffers" not in found:
             wanted.pop("buffers", None)
         differs = any(found.get(key) != value for key, value in wanted.items())
