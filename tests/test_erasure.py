@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from in_memory import PROBES, TINY, assert_same, data, teach
+from in_memory import PROBES, SURVIVAL, TINY, assert_same, data, teach
 from synthetic import small, snapshot, write_tiles
 
 import histocl
@@ -60,7 +60,6 @@ def test_no_file_holds_the_id_afterwards_and_only_their_tasks_files_are_needed(
             row["case_id"] = GONE
     model = tmp_path / "m"
     histocl.learn(model, cohort.write(rows), settings=TINY)
-    histocl.forget(model, GONE)
     for path in [*cohort.features.glob("[lc]*"), cohort.file("kidney-1-02")]:
         path.unlink()
     moved = cohort.features.rename(tmp_path / "moved")
@@ -78,7 +77,7 @@ def test_no_file_holds_the_id_afterwards_and_only_their_tasks_files_are_needed(
         assert histocl.verify(model) == {}
     back = data("lung", "again").having(case_id=[GONE, *range(19)])
     assert any(
-        "here again" in p.message for p in Model(model).check(back.frame, features=back.bags)
+        "told to forget" in p.message for p in Model(model).check(back.frame, features=back.bags)
     )
 
 
@@ -121,7 +120,8 @@ def test_tiles_are_found_again_by_their_paths(tmp_path, encoder):
 def test_forget_does_not_clear_a_task_whose_patients_it_cannot_know():
     unnamed = data("kidney")
     unnamed.frame.pop("case_id")
-    found = teach(unnamed, data("lung")).forget("P-lung-a-ade-00")
+    model = teach(unnamed, data("lung"))
+    found = model.forget("P-lung-a-ade-00", erase=True, features=data("lung").bags)
     assert (found.untouched, found.unknown) == ([], ["kidney"])
 
 
@@ -168,7 +168,7 @@ def test_an_erasure_keeps_a_merged_tasks_seed_and_a_renamed_labels_place():
 
 def test_no_threshold_outlives_the_patient_that_it_rested_on():
     lung = data("lung").having(split=(["val"] + ["train"] * 9) * 2)
-    model = teach(lung, positive="adenocarcinoma", sensitivity=0.9)
+    model = teach(lung, positive="adenocarcinoma", sensitivity=0.5)
     model.forget("P-lung-a-ade-00", erase=True, features=lung.bags)
     assert model.info()["tasks"]["lung"]["operating_point"]["threshold"] is None
 
@@ -176,6 +176,6 @@ def test_no_threshold_outlives_the_patient_that_it_rested_on():
 def test_an_update_whose_only_event_is_erased_is_left_out(caplog):
     lung = data("lung").having(days=range(1, 21), dead=[1] + [0] * 19)
     model = teach(data("kidney"))
-    teach(lung, model=model, target="survival", columns={"time": "days", "event": "dead"})
+    teach(lung, model=model, **SURVIVAL)
     model.forget("P-lung-a-ade-00", erase=True, features=lung.bags)
     assert (model.tasks, "an update is left out" in caplog.text) == (["kidney"], True)

@@ -175,7 +175,7 @@ def test_a_contribution_is_still_known_after_an_erasure_and_so_is_the_patient(tm
         merged.merge(shared(ours, tmp_path / "second"))
     back = data("kidney").having(case_id=["P-lung-a-ade-00", *range(29)])
     found = teach(hospital("b")).merge(ours).check(back.frame, features=back.bags)
-    assert any("here again" in problem.message for problem in found)
+    assert any("told to forget" in problem.message for problem in found)
 
 
 def test_models_in_memory_are_told_apart_in_the_spelling_check():

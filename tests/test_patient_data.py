@@ -2,7 +2,7 @@
 
 import pytest
 from safetensors.torch import load_file
-from synthetic import bag, small, snapshot
+from synthetic import bag, small
 
 import histocl
 from histocl import HistoclError
@@ -60,21 +60,16 @@ def test_learning_goes_on_after_the_whole_memory_is_forgotten(cohort, tmp_path):
     assert histocl.learn(model, cohort.table, tasks="kidney") == [2]
 
 
-def test_forget_says_what_remains(model, cohort, run):
-    histocl.learn(model, cohort.table, tasks=["kidney", "cervix"])
-    tensors = snapshot(model / "tensors")
+def test_forget_says_what_remains(cohort, tmp_path, run):
+    model = teach(cohort, tmp_path / "m", "er", report=False)
     said = run("forget", model, "--case", "p-kidney-0-00", "--case", "p-cervix-0-08").out
     assert "no version stores an example" in said
-    assert (
-        "Trained on them: versions 2-3.\n  Their influence stays in the weights and running" in said
-    )
+    assert "Trained on them: versions 2-3.\n  Their influence stays in the weights." in said
     assert "Never learned from them: version 1." in said
     assert "Validated on them: version 3." in said
-    assert snapshot(model / "tensors") == tensors
     histocl.rollback(model, 1)
-    assert (
-        "told to forget p-kidney-0-00" in run("learn", model, cohort.table, "--task", "kidney").err
-    )
+    said = run("learn", model, cohort.table, "--task", "kidney").err
+    assert "p-kidney-0-00, whom the model was told to forget" in " ".join(said.split())
 
 
 @pytest.mark.parametrize(
@@ -87,17 +82,17 @@ def test_a_mistaken_id_is_no_success(model, case, cause):
 
 
 def test_a_forgotten_patient_leaves_the_reports(cohort, tmp_path):
-    model = teach(cohort, tmp_path / "m", "finetune")
+    model = teach(cohort, tmp_path / "m", "agem", max_drop=1)
     case = histocl.info(model, version=2)["report"]["changed"][0]["case_id"]
     assert holders(model / "reports", case.encode())
     assert histocl.forget(model, case).untouched == [1, 2, 3]
     assert holders(model / "reports", case.encode()) == []
 
 
-def test_joint_training_goes_on_without_a_forgotten_patient(cohort, tmp_path):
+def test_joint_training_goes_on_without_an_erased_patient(cohort, tmp_path):
     model = teach(cohort, tmp_path / "m", "joint", tasks="lung")
-    histocl.forget(model, "p-lung-0-00")
-    assert histocl.learn(model, cohort.write(cohort.rows[1:]), tasks="kidney") == [2]
+    histocl.forget(model, "p-lung-0-00", erase=True)
+    assert histocl.learn(model, cohort.write(cohort.rows[1:]), tasks="kidney") == [3]
 
 
 def test_a_memory_of_unknown_layout_is_not_claimed_to_be_cleared(cohort, tmp_path):

@@ -128,9 +128,9 @@ def test_rollback_mends_a_lost_pointer(model, cohort, spoil):
 
 @pytest.mark.parametrize("name", ["current.json", "versions/1.json"])
 def test_a_newer_format_is_refused(model, name):
-    (model / name).write_text('{"format": 3}')
+    (model / name).write_text('{"format": 99}')
     for call in (histocl.info, histocl.verify, lambda m: histocl.rollback(m, 1)):
-        with pytest.raises(HistoclError, match=r"format 3.* Upgrade histocl"):
+        with pytest.raises(HistoclError, match=r"format 99.* Upgrade histocl"):
             call(model)
 
 

@@ -1,26 +1,42 @@
-"""Writing a file so that readers see all of it or none of it."""
+"""Writing a file or a folder so that readers see all of it or none of it."""
 
 import os
 import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from histocl.errors import HistoclError
+
 PARTIAL = ".partial"
+PRIVATE_FOLDER, PRIVATE_FILE = 0o770, 0o660
+"""Others get no access, and the umask decides the group's."""
+
+_UNFINISHED = ".histocl-unfinished-"
+_LOCK, _CONTENT = ".lock", "content"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which becomes ``path`` if the block ends without an error."""
+def replacing(path: Path, tidy: bool = True) -> Iterator[Path]:
+    """Yield a temporary path, which becomes ``path`` if the block ends without an error.
+
+    ``tidy`` then deletes what killed writers of ``path`` left, for which it lists the folder.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(_temporary_name(path, uuid.uuid4().hex))
     try:
         yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        try:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        except FileNotFoundError:
+            if not path.exists():  # or else a second writer has just replaced it, and tidied
+                raise
+        if tidy:
+            remove_leftovers(path)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -33,22 +49,72 @@ def write_text(path: Path, text: str) -> None:
 
 @contextmanager
 def creating_folder(path: Path) -> Iterator[Path]:
-    """As `replacing`, for a folder that is absent or empty."""
-    path = path.resolve()
-    temporary = path.with_name(_temporary_name(path, uuid.uuid4().hex))
-    temporary.mkdir(parents=True)
+    """As `replacing`, for a private folder that is absent or empty.
+
+    It is filled beside its place, under a name that shows, since it may hold patients' ids. If the
+    process is killed, the next one that creates a folder there deletes that.
+    """
+    from filelock import FileLock
+
+    if os.path.ismount(place := path.resolve()):
+        raise HistoclError(f"{path}: this is a mount point. Name a new folder inside it.")
+    prefix = f"{place.name[:40]}{_UNFINISHED}{_checksum(place)}"
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if _remove_unfinished(place.parent, prefix):
+        raise HistoclError(f"{path}: another process is writing this folder. Name another.")
+    outer = place.with_name(f"{prefix}{uuid.uuid4().hex[:8]}{PARTIAL}")
+    outer.mkdir(PRIVATE_FOLDER)
     try:
-        yield temporary
-        temporary.replace(path)
+        with FileLock(outer / _LOCK, timeout=0):
+            (outer / _CONTENT).mkdir(PRIVATE_FOLDER)
+            yield outer / _CONTENT
+            _move(outer / _CONTENT, place)
     finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+        shutil.rmtree(outer, ignore_errors=True)
 
 
 def remove_leftovers(path: Path) -> None:
-    """Delete what killed writers of ``path`` left behind. No other writer may be at work on it."""
+    """Delete what killed writers of ``path`` left behind."""
     for leftover in path.parent.glob(_temporary_name(path, "*")):
-        leftover.unlink(missing_ok=True)
+        with suppress(PermissionError):  # another user's, or on Windows still open
+            leftover.unlink(missing_ok=True)
+
+
+def _remove_unfinished(parent: Path, prefix: str) -> bool:
+    """Delete killed writers' folders. Returns whether one with this prefix has a live writer."""
+    from filelock import FileLock, Timeout
+
+    for folder in parent.glob(f"*{_UNFINISHED}*{PARTIAL}"):
+        same = folder.name.startswith(prefix)
+        with suppress(OSError):  # it is another user's
+            # Until a folder has content, its writer may be about to take the lock.
+            if not folder.is_symlink() and (same or (folder / _CONTENT).exists()):
+                try:
+                    with FileLock(folder / _LOCK, timeout=0):
+                        shutil.rmtree(folder / _CONTENT, ignore_errors=True)
+                    shutil.rmtree(folder)
+                except Timeout:
+                    if same:
+                        return True
+    return False
+
+
+def _move(folder: Path, place: Path) -> None:
+    try:
+        with suppress(FileNotFoundError):
+            place.rmdir()  # Windows replaces no folder, not even an empty one
+        folder.replace(place)
+    except OSError as error:
+        if place.is_dir() and any(place.iterdir()):
+            raise HistoclError(
+                f"{place}: another process has just filled this folder. Name a new folder."
+            ) from error
+        raise
 
 
 def _temporary_name(path: Path, token: str) -> str:
-    return f".{zlib.crc32(os.fsencode(path.name)):08x}-{token}{PARTIAL}"
+    return f".{_checksum(path)}-{token}{PARTIAL}"
+
+
+def _checksum(path: Path) -> str:
+    return f"{zlib.crc32(os.fsencode(path.name)):08x}"

@@ -72,13 +72,13 @@ def forget(
     encoder: o.MovedEncoder = None,
     dry_run: Annotated[bool, option("Only say what --erase would do.", "", "--dry-run")] = False,
 ) -> None:
-    """Remove a patient's stored examples from every version, or erase the patient altogether."""
+    """Erase a patient with --erase; without it, only remove their examples from a replay memory."""
     options = o.as_arguments(locals(), "cases")
     if erase:
         printing.show_erasure(histocl.forget(case=cases, **options), dry_run)
         return
     for case in cases:
-        printing.show_forgetting(histocl.forget(case=case, **options), histocl.info(model))
+        printing.show_forgetting(histocl.forget(case=case, **options))
 
 
 def export(

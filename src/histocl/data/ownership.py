@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from histocl.atomic import replacing
+from histocl.atomic import PARTIAL, replacing
 from histocl.errors import HistoclError, listing
 
 if TYPE_CHECKING:
@@ -16,9 +16,10 @@ _WITHIN_BYTES = 200
 
 
 def is_ours(path: Path) -> bool:
-    """Whether the file starts with the mark."""
+    """Whether the file starts with the mark, or is empty, as a killed writer may leave it."""
     with suppress(OSError), path.open("rb") as file:
-        return MARK.encode() in file.read(_WITHIN_BYTES)
+        start = file.read(_WITHIN_BYTES)
+        return MARK.encode() in start or (not start and path.is_file())
     return False
 
 
@@ -32,8 +33,8 @@ def refuse_foreign(paths: Iterable[Path]) -> None:
 
 
 def require_empty(folder: Path) -> None:
-    """Refuse to fill a folder that holds anything."""
-    if folder.is_file() or any(folder.glob("*")):
+    """Refuse to fill a folder that holds anything but a killed writer's temporary files."""
+    if folder.is_file() or any(not path.match(f".*{PARTIAL}") for path in folder.glob("*")):
         raise HistoclError(f"{folder}: this exists and holds other things. Name a new folder.")
 
 

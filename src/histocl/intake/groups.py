@@ -63,21 +63,35 @@ class Groups:
         return best if 2 * len(shared[best]) > least else None
 
 
-def regrouped(updates: Sequence[UpdateRecord], group: str) -> list[UpdateRecord]:
-    """The updates, once the task that gave its name to a ``group`` is gone.
+def regrouped(
+    before: Sequence[UpdateRecord], after: Sequence[UpdateRecord], changed: Collection[str]
+) -> list[UpdateRecord]:
+    """The updates ``after`` some tasks were ``changed`` or removed, with their groups formed anew.
 
-    The tasks that joined it unasked join what they would have without it. Those of an export, whose
-    slides are not known, stay together.
+    A task that shared slides with its group joins what it would join today, since the changed task
+    may have been all that linked them. Where the user stated the group, it only follows its slides
+    within that group. Tasks that shared none, such as those of exports, stay together.
     """
+    touched = {update.group or update.task for update in before if update.task in changed}
+    gone = set(changed) - {update.task for update in after}
+    former = {update.task: update.group or update.task for update in before}
     settled: dict[str, str | None] = {}
     found: list[UpdateRecord] = []
-    for update in updates:
-        if update.group == group and not update.group_stated:
-            if update.task not in settled:
-                own = updates_of(updates, update.task)[:1]
-                first = next(iter(settled), None) if update.anonymous else None
-                settled[update.task] = Groups(found).of_learned(own) or first
-            update = update.model_copy(update={"group": settled[update.task]})
+    for update in after:
+        task, group = update.task, update.group
+        if group in touched and group != task and former.get(task) == group:
+            if task not in settled:
+                mates = [u for u in found if former.get(u.task) == group]
+                ties = Groups(u for u in before if former[u.task] == group and u.task != task)
+                if update.group_stated:
+                    settled[task] = Groups(mates).of_learned([update]) or group
+                elif ties.shared([(s, s) for u in updates_of(before, task) for s in slides_of(u)]):
+                    settled[task] = Groups(found).of_learned([update])
+                elif group in gone:
+                    settled[task] = (mates[0].group or mates[0].task) if mates else None
+                else:
+                    settled[task] = group
+            update = update.model_copy(update={"group": settled[task]})
         found.append(update)
     return found
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from histocl.errors import counted, listing
+from histocl.errors import HistoclError, counted, listing
 from histocl.model.forgetting import Forgetting, Patients, drop_from_report, finding
 from histocl.model.joining import Inputs
 from histocl.model.opened import OpenModel
@@ -12,7 +12,7 @@ from histocl.model.repair import Checks, store_change
 from histocl.model.reteaching import Reteaching
 from histocl.progress import log
 from histocl.store.ledger import Identity
-from histocl.store.manifest import UpdateRecord
+from histocl.store.manifest import Manifest, UpdateRecord
 
 
 def erase(model: OpenModel, cases: Sequence[str], inputs: Inputs, dry_run: bool) -> Forgetting:
@@ -21,6 +21,7 @@ def erase(model: OpenModel, cases: Sequence[str], inputs: Inputs, dry_run: bool)
     with finding(folder, cases) as found:
         before, current = found.roles(found.versions), folder.require()
         carrying = sorted([*before.trained, *before.validated])
+        _refuse_loss(current, found, carrying)
         work = Reteaching(model, current, found, inputs)
         needed: dict[str, list[str]] = defaultdict(list)
         for step in work.steps:
@@ -49,6 +50,38 @@ def erase(model: OpenModel, cases: Sequence[str], inputs: Inputs, dry_run: bool)
     kept = {v.version: [k for k, c in v.kept if (k, c) in found.theirs] for v in found.versions}
     removed = {number: ids for number, ids in kept.items() if ids}
     return replace(result, removed=removed, trained=[], validated=[], untouched=after.untouched)
+
+
+def _refuse_loss(current: Manifest, found: Patients, carrying: Collection[int]) -> None:
+    """Refuse to delete the last copy of a task that never met them, which a rollback left aside.
+
+    What a repair took away on the way to the current version, or what was held back, may go.
+    """
+    stored, line = {each.version: each for each in found.versions}, [current.version]
+    while line[-1] in stored and 0 < (parent := stored[line[-1]].parent or 0) < line[-1]:
+        line.append(parent)
+    pruned = 0 if line[-1] in stored else line[-1]  # it hides which earlier ones led here
+    staying = [v for v in found.versions if v.version not in carrying or v.version in line]
+    staying += [v for v in found.versions if v.version < pruned]
+    safe = {name for version in staying for u in version.updates for name in _names(u)}
+    lost: dict[int, list[str]] = {}
+    for version in (each for each in found.versions if not each.held_back):
+        met = {u.task for u in version.updates if found.taught(u)}
+        if tasks := [u.task for u in version.updates if safe.isdisjoint(_names(u))]:
+            lost[version.version] = [task for task in tasks if task not in met]
+    if lost := {number: tasks for number, tasks in lost.items() if tasks}:
+        names = listing(dict.fromkeys(task for tasks in lost.values() for task in tasks), 50)
+        raise HistoclError(
+            f"Nothing was changed. The model is rolled back, and the erasure would delete the later"
+            f" versions {listing(lost, 50)}, which alone hold updates of {names} that never met"
+            f" {listing(found.cases)}. To keep them, `histocl.rollback()` to {max(lost)} and erase"
+            " there. To give them up, `histocl.prune()` those versions first."
+        )
+
+
+def _names(update: UpdateRecord) -> set[object]:
+    """An update is known by the first across an erasure, and by the second across a rename."""
+    return {(update.task, update.contribution), (update.version, update.created, update.seconds)}
 
 
 def _announce(plan: Forgetting) -> None:

@@ -1,26 +1,27 @@
 """`export` and `save`: a version to share, with a model card; or a copy of the whole model."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from histocl.atomic import creating_folder
+from histocl.data.classes import spelling_key
 from histocl.data.ownership import require_empty
 from histocl.errors import HistoclError, listing
 from histocl.learners.base import State, needed_to_predict
+from histocl.model import disclosure
 from histocl.model.info import info
 from histocl.model.opened import OpenModel
 from histocl.model.repair import require_independent, without_tasks
 from histocl.model.reports import Report, read_report
 from histocl.model.storing import describe
+from histocl.model.versions import damaged_files
+from histocl.progress import log
 from histocl.report.model_card import model_card
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
-from histocl.store.checksums import sha256
+from histocl.store.checksums import DamagedFile, sha256
 from histocl.store.folder import CARD, POINTER, ModelFolder
-from histocl.store.manifest import Manifest, updates_of
-
-LEAST_PATIENTS = 5
+from histocl.store.manifest import Head, Manifest, updates_of
 
 
 def export(
@@ -41,12 +42,14 @@ def export(
             raise HistoclError(
                 f"{folder.path} began in format 1, so it cannot merge. Teach a new model."
             )
-        _refuse_small_classes(manifest, sorted(chosen))
+    independent = model.predictor(manifest).learner.independent
+    head = _shared_head(folder, manifest, chosen) if mergeable else Head()
     if others := [task for task in classes.tasks if task not in chosen]:
         require_independent(model, manifest, "leave a task out", others)
         trainer = without_tasks(model, manifest, others)
         manifest, state = describe(trainer, manifest.version), trainer.learner.state()
         report = None  # it scored a choice among more tasks
+    disclosure.refuse_small_statistics(manifest, independent)
     bare = manifest.model_copy(
         update={
             "exported": True,
@@ -55,38 +58,63 @@ def export(
             "change": None,
             "files": {},
             "kept": [],
-            "updates": [update.without_ids() for update in manifest.updates],
+            "updates": list(map(disclosure.portable_update, manifest.updates)),
+            "recipe": disclosure.portable_recipe(manifest.recipe),
         }
     )
     parts = {part: state[part] for part in state if mergeable or needed_to_predict(part)}
-    with new_folder(out) as copy:
-        copy.folder.write(bare, parts)
-        copy.folder.point(version=bare.version)
-        write_card(copy, report)
+    with new_folder(out) as copy, folder.reading([bare.version]):
+        stored = copy.folder.write(bare, _without_telling_sites(parts, manifest))
+        copy.folder.point(head, version=bare.version, card=write_card(copy, stored, report))
     return out / CARD
 
 
-def write_card(model: OpenModel, report: Report | None) -> None:
-    """The card of an export's current version, with the scores of the ``report``."""
-    folder = model.folder
-    manifest = folder.require()
+def _shared_head(folder: ModelFolder, manifest: Manifest, tasks: set[str]) -> Head:
+    """What a merge needs to keep out a duplicate or an erased patient. None of it is an id."""
+    head = folder.with_lineages(folder.head()).with_lineages(manifest.updates)
+    lineages = {spelling_key(task): head.lineage(task) for task in sorted(tasks)}
+    return Head(withdrawn=head.withdrawn, lineages=lineages)
+
+
+def _without_telling_sites(parts: State, manifest: Manifest) -> State:
+    found = dict(parts)
+    for number, task in enumerate(manifest.classes().tasks):
+        sums = found.get(f"sums-{number}", {})
+        if len(sums.get("sites.keys", ())) and disclosure.sites_isolate_patients(
+            updates_of(manifest.updates, task)
+        ):
+            log.warning(
+                "%s: the sums of its sites are left out, since they and those of its classes would"
+                " single out a few patients. A merge cannot discount these sites' differences.",
+                task,
+            )
+            found[f"sums-{number}"] = {n: t for n, t in sums.items() if not n.startswith("sites.")}
+    return found
+
+
+def write_card(model: OpenModel, manifest: Manifest, report: Report | None) -> str:
+    """Write the card of an export's version, with the scores of the ``report``; give its hash."""
     known = split_name(manifest.recipe.features.encoder or "")[0]
     learner = model.predictor(manifest).learner
-    facts = {**info(folder), "report": report}
+    facts = {**info(model.folder, manifest.version), "report": report}
     card = model_card(facts, known and ENCODERS[known].licence, learner).encode(errors="replace")
-    folder.files.write(CARD, card)
-    folder.point(card=sha256(card))
+    model.folder.files.write(CARD, card)
+    return sha256(card)
 
 
 def save(folder: ModelFolder, out: Path) -> None:
-    """Copy every version, with its report."""
+    """Copy every version, with its report. The copy appears only if all of them are whole."""
     folder.require()
     require_empty(out)
-    pointer = folder.files.read(POINTER)  # first, so that a writer cannot move it past the copy
-    with new_folder(out) as copy:
+    with new_folder(out) as copy, folder.reading(folder.numbers()):
+        pointer = folder.files.read(POINTER)  # first, so that a writer cannot move it past the copy
         for name in filter(folder.files.stamp, [*folder.names_of(folder.numbers()), CARD]):
             copy.folder.files.write(name, folder.files.read(name))
         copy.folder.files.write(POINTER, pointer)
+        for path, versions in damaged_files(copy.folder).items():
+            if path.suffix == ".safetensors" or path.parent.name == "versions":
+                error = DamagedFile(folder.path / path.relative_to(copy.folder.path))
+                raise HistoclError(f"{error} Or prune the versions {listing(versions, 30)}.")
 
 
 @contextmanager
@@ -94,20 +122,3 @@ def new_folder(path: Path) -> Iterator[OpenModel]:
     """A model's folder that appears whole, or not at all."""
     with creating_folder(path) as temporary:
         yield OpenModel(temporary, "cpu")
-
-
-def _refuse_small_classes(manifest: Manifest, tasks: Sequence[str]) -> None:
-    small = []
-    for task in tasks:
-        own = updates_of(manifest.updates, task)
-        # Counted from the ledger where there is one, since a patient may teach two classes.
-        pairs = {(u.rows[key].label, case) for u in own for key, case in u.train.items()}
-        sizes = Counter(label for label, _ in pairs)
-        sizes += sum((Counter(u.new_patients) for u in own if u.anonymous), Counter[str]())
-        small += [f"{task}/{c} ({size})" for c, size in sizes.items() if size < LEAST_PATIENTS]
-    if small:
-        raise HistoclError(
-            f"Fewer than {LEAST_PATIENTS} training patients teach {listing(small, 20)}, so the mean"
-            " in the sums would be nearly one patient's features. Teach more cases first, or leave"
-            " the task out with `tasks=`."
-        )

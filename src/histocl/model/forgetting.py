@@ -12,7 +12,7 @@ from histocl.progress import log
 from histocl.store.checksums import DamagedFile
 from histocl.store.folder import ModelFolder, report_name
 from histocl.store.ledger import Identity
-from histocl.store.manifest import Manifest
+from histocl.store.manifest import Manifest, UpdateRecord
 from histocl.tables.rows import slide_name, tidy_name
 
 
@@ -67,6 +67,10 @@ class Patients:
             untouched=[number for number in sure if number not in trained + validated],
             unknown=list(dict.fromkeys(task for tasks in blind.values() for task in tasks)),
         )
+
+    def taught(self, update: UpdateRecord) -> bool:
+        """Whether the update was trained or validated on one of them."""
+        return any(pair in self.theirs for pair in (update.train | update.val).items())
 
     def hashes(self, case: str) -> set[str]:
         """Those of one patient's inputs, and of the updates that learned from them."""
@@ -134,15 +138,22 @@ def _rows_of(
 def forget(folder: ModelFolder, cases: Sequence[str]) -> Forgetting:
     """Weights stay as they are. If the work is cut short, the same call finishes it."""
     with finding(folder, cases) as found:
-        removed = {
-            v.version: ids for v in found.versions if (ids := _drop(found.theirs, v, folder))
-        }
+        if not any(version.kept for version in found.versions):
+            folder.sweep()  # of the last examples, if a call was killed just after it removed them
+            raise HistoclError(
+                f"Nothing was changed, because {folder.path} stores no examples to remove. What it"
+                f" holds of {listing(found.cases)} is in its weights and its ledger. Pass"
+                " `erase=True` to erase that."
+            )
         head = folder.head()
         named = (case for case in found.cases if not head.has_forgotten(case))
         folder.point(forgotten=sorted({*head.forgotten, *named}))
-        folder.sweep()
         for version in found.versions:
             drop_from_report(found.theirs, version.version, folder)
+        removed = {
+            v.version: ids for v in found.versions if (ids := _drop(found.theirs, v, folder))
+        }
+        folder.sweep()
     return replace(found.roles(found.versions), removed=removed)
 
 

@@ -4,16 +4,24 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import reduce
+from itertools import combinations
+from typing import Self
 
 from histocl.data.classes import spelling_key
 from histocl.data.fingerprint import Fingerprint
+from histocl.data.tissue_choice import TissueChoice
 from histocl.errors import counted, listing
 from histocl.learners.methods import is_file
 from histocl.learners.presets import change_settings
-from histocl.store.manifest import Manifest, UpdateRecord, updates_of
+from histocl.model.disclosure import portable_settings
+from histocl.store.folder import ModelFolder
+from histocl.store.manifest import Head, Manifest, UpdateRecord, updates_of
 from histocl.tables.problems import Problem, error, warning
+from histocl.tables.rows import tidy_value
 
 _RENAME = "`histocl.rename()` gives one of them the other's spelling"
+_ONCE = "Merge each contribution once. `histocl.export()` with `tasks=` leaves a task out."
 _ALIKE = 0.85
 
 
@@ -23,6 +31,13 @@ class Contribution:
 
     name: str
     manifest: Manifest
+    head: Head
+
+    @classmethod
+    def of(cls, name: str, folder: ModelFolder) -> Self:
+        """Its current version."""
+        manifest = folder.require()
+        return cls(name, manifest, folder.with_lineages(folder.head()))
 
 
 def merge_problems(parts: Sequence[Contribution]) -> list[Problem]:
@@ -35,11 +50,99 @@ def merge_problems(parts: Sequence[Contribution]) -> list[Problem]:
             holders[spelling_key(task)].append((part.name, updates_of(part.manifest.updates, task)))
     for own in holders.values():
         problems += [*_taught_otherwise(own), *_counted_twice(own), *_other_spellings(own)]
+    if not any(problem.severity == "error" for problem in problems):
+        problems += [p for pair in combinations(parts, 2) for p in _of_one_lineage(*pair)]
     tasks = {own[0][1][0].task: {name for name, _ in own} for own in holders.values()}
     return problems + [
         warning(f"The tasks '{one}' and '{other}' stay apart. If they are one, {_RENAME}.")
         for one, other in _near_misses(tasks)
     ]
+
+
+def consent(parts: Sequence[Contribution], renewed: Sequence[str]) -> tuple[Head, list[Problem]]:
+    """The merged model's head, and the erased patients who would come back with one of the parts.
+
+    The ``renewed`` patients may, and their marks go.
+    """
+    known, keys = reduce(Head.joined, (part.head for part in parts), Head()), _keys(renewed)
+    inputs = {
+        (case, own)
+        for update in (update for part in parts for update in part.manifest.updates)
+        for case, hashes in _learned(update)
+        for own in hashes
+        if spelling_key(case) in keys
+    }
+    head, problems = known.without_marks(keys, (own for _, own in inputs)), []
+    back = [case for case, own in inputs if known.has_erased_input(own)]
+    if unused := [
+        c for k, c in keys.items() if not known.has_forgotten(k) and k not in _keys(back)
+    ]:
+        message = f"`renewed_consent=` {listing(unused)}: none of the models has erased this id."
+        problems.append(warning(message, unused))
+    for part in parts:
+        # Its own ledger still names whom it was told to forget without erasure.
+        told = (c for other in parts if other is not part for c in other.head.forgotten)
+        marks = head.model_copy(update={"forgotten": sorted({*told} & {*head.forgotten})})
+        problems += _returning(part, marks)
+    return head, problems
+
+
+def _keys(cases: Sequence[str]) -> dict[str, str]:
+    return {spelling_key(tidy_value(case)): str(case) for case in cases}
+
+
+def _learned(update: UpdateRecord) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each training or validation row's patient, and the hashes of its input."""
+    for key, case in (update.train | update.val).items():
+        yield case, (row.digest, row.content) if (row := update.rows.get(key)) else ()
+
+
+def _returning(part: Contribution, head: Head) -> Iterator[Problem]:
+    updates = part.manifest.updates
+    rows = {row for update in updates for row in _learned(update)}
+    if cases := sorted(
+        {c for c, own in rows if head.has_forgotten(c) or head.has_erased_input(*own)}
+    ):
+        yield error(
+            f"{part.name} has learned from {listing(cases)}, whom one of the models has erased.",
+            "Erase them there too: `histocl.forget()` with `erase=True`. If they have consented"
+            " again, or are other patients with the same ids, name them with `renewed_consent=`.",
+            cases,
+        )
+    nameless = [update for update in updates if update.anonymous]
+    if stale := [update.task for update in nameless if head.has_erased_input(update.inputs_hash)]:
+        yield error(
+            f"{part.name} holds {listing(dict.fromkeys(stale))} as it was before a patient was"
+            " erased, who would come back with it.",
+            "Merge an export that was made after the erasure.",
+            [],
+        )
+    elif nameless and head.withdrawn.keys() - part.head.withdrawn.keys():
+        yield warning(
+            f"Another of the models has erased a patient, and {part.name} names none of its own. If"
+            " its hospital may have had that patient too, ask it to erase them and export again."
+        )
+
+
+def _of_one_lineage(one: Contribution, other: Contribution) -> Iterator[Problem]:
+    """A task and its earlier self, which may have been replaced, rolled back or renamed since."""
+    for task, last in one.manifest.latest().items():
+        for name, their_last in other.manifest.latest().items():
+            if one.head.lineage(task).isdisjoint(other.head.lineage(name)):
+                continue
+            both = updates_of(one.manifest.updates, task), updates_of(other.manifest.updates, name)
+            labels = [{spelling_key(c) for u in own for c in u.labels} for own in both]
+            alike = labels[0] == labels[1] and last.columns == their_last.columns
+            cases = [{spelling_key(c) for u in own for c in u.train.values()} for own in both]
+            unknown = any(update.anonymous for own in both for update in own)
+            same = spelling_key(task) == spelling_key(name)
+            if (same or alike) and (unknown or cases[0] & cases[1]):
+                yield error(
+                    f"{task} of {one.name} and {name} of {other.name} descend from one task of one"
+                    " model, so its patients would count twice.",
+                    f"{_ONCE} To send new cases apart, teach them to a new model.",
+                    [],
+                )
 
 
 def _unfit(part: Contribution) -> Iterator[Problem]:
@@ -58,7 +161,7 @@ def _unfit(part: Contribution) -> Iterator[Problem]:
 def _other_recipes(parts: Sequence[Contribution]) -> Iterator[Problem]:
     def facts(manifest: Manifest) -> dict[str, object]:
         recipe = manifest.recipe
-        settings = change_settings(recipe.method, recipe.settings, {})
+        settings = portable_settings(change_settings(recipe.method, recipe.settings, {}))
         return {"method": recipe.method, "input": recipe.inputs, **settings}
 
     first, remedy = parts[0], "Only models that were made alike can merge: teach one of them anew."
@@ -87,6 +190,11 @@ def _taught_otherwise(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator
         if not scale.matches(scales[0][1]):
             message = f"{task}: {name} learned {scale}, but {scales[0][0]} {scales[0][1]}."
             yield error(message, "Extract all slides of a task at one scale.", [])
+    tissues = [(name, TissueChoice.joined(u.tissue for u in updates)) for name, updates in own]
+    for (name, usual), (other, tissue) in combinations(tissues, 2):
+        if (conflict := usual.conflict(tissue)) and tissue.conflict(usual):
+            message = f"{task}: the bags of {other} came {conflict[0]} like those of {name}."
+            yield error(message, "Extract all slides of a task in one way.", [])
     for name, theirs in own[1:]:
         for field in ("target", "by_patient"):
             if (value := getattr(theirs[-1], field)) != (wanted := getattr(ours[-1], field)):
@@ -97,12 +205,12 @@ def _taught_otherwise(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator
 def _counted_twice(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:
     """An export is known by the hash of each update; a whole model by each slide's, too."""
     task, holder = own[0][1][0].task, dict[str | None, int]()
-    remedy = "Merge each contribution once. `histocl.export()` with `tasks=` leaves a task out."
     for place, (name, updates) in enumerate(own):
-        marks = {update.contribution: "" for update in updates}
-        marks |= {u.rows[key].digest: key for u in updates for key in u.train if key in u.rows}
+        marks = {mark: "" for u in updates for mark in (u.contribution, u.inputs_hash)}
+        rows = {key: u.rows[key] for u in updates for key in u.train if key in u.rows}
+        marks |= {m: key for key, row in rows.items() for m in (row.digest, row.content) if m}
         if twice := [mark for mark in marks if holder.setdefault(mark, place) != place]:
-            slides = [marks[mark] for mark in twice if marks[mark]]
+            slides = list(dict.fromkeys(marks[mark] for mark in twice if marks[mark]))
             what = (
                 f"{counted(len(slides), 'slide')} ({listing(slides, 3)})" if slides else "an update"
             )
@@ -110,7 +218,7 @@ def _counted_twice(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Pr
             message = (
                 f"{task}: {name} holds {what} that {other} has already, which would count twice."
             )
-            yield error(message, remedy, slides)
+            yield error(message, _ONCE, slides)
 
 
 def _other_spellings(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:

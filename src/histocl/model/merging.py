@@ -1,6 +1,7 @@
 """`merge`: one model from the tasks of several. A task that two of them have is pooled."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import reduce
 
 from histocl.data.classes import spelling_key
@@ -9,34 +10,72 @@ from histocl.data.ownership import require_empty
 from histocl.errors import HistoclError, UsageError, listing
 from histocl.intake.groups import Groups
 from histocl.model.comparison import Comparison
-from histocl.model.merge_checks import Contribution, merge_problems
+from histocl.model.export import new_folder
+from histocl.model.merge_checks import Contribution, consent, merge_problems
 from histocl.model.opened import OpenModel
 from histocl.model.repair import why_shared
 from histocl.model.storing import store_version
 from histocl.model.training import Trainer, now
 from histocl.progress import log, track
-from histocl.store.manifest import Change, UpdateRecord, updates_of
+from histocl.runtime import Runtime
+from histocl.store.manifest import Change, Head, UpdateRecord, updates_of
 from histocl.tables.problems import settle
 
 
-def merge(out: OpenModel, models: Sequence[OpenModel], groups: Mapping[str, str]) -> None:
-    """Write version 1 of ``out``. ``groups`` names, for a task, an earlier task or group to join.
+def merge(
+    out: OpenModel,
+    models: Sequence[OpenModel],
+    groups: Mapping[str, str],
+    renewed_consent: Sequence[str] = (),
+) -> None:
+    """Write version 1 of ``out``, whole or not at all.
 
-    Only one of the models is in memory at a time.
+    ``groups`` names, for a task, an earlier task or group to join. ``renewed_consent`` names erased
+    patients who may come back.
     """
     if len(models) < 2:
         raise UsageError("Name two models or more to merge.")
     paths = [str(model.folder.path) for model in models]
     names = (f"{p} ({n})" if paths.count(p) > 1 else p for n, p in enumerate(paths, start=1))
-    parts = [Contribution(name, m.folder.require()) for name, m in zip(names, models, strict=True)]
+    parts = [Contribution.of(name, m.folder) for name, m in zip(names, models, strict=True)]
     known = {spelling_key(task) for part in parts for task in part.manifest.latest()}
     if unknown := [task for task in groups if spelling_key(task) not in known]:
         raise HistoclError(f"`groups=` names {listing(unknown)}, which none of the models knows.")
     if not out.folder.in_memory:
         require_empty(out.folder.path)
-    settle(merge_problems(parts))
+    head, problems = consent(parts, renewed_consent)
+    settle([*merge_problems(parts), *problems])
+    with ExitStack() as stack:
+        new = out if out.folder.in_memory else stack.enter_context(new_folder(out.folder.path))
+        for model, part in zip(models, parts, strict=True):
+            stack.enter_context(model.folder.reading([part.manifest.version]))
+        merged = _merged(models, parts, groups, out.runtime)
+        merged.updates = [_without_erased(update, head) for update in merged.updates]
+        tasks = merged.classes.tasks
+        report = {**Comparison([], None).after(merged.predictor()), "unchecked": tasks}
+        change = Change(action="merge", task=", ".join(tasks), created=now())
+        store_version(new.folder, merged, None, report, change, head)
+
+
+def _without_erased(update: UpdateRecord, head: Head) -> UpdateRecord:
+    """A test row taught nothing, but would bring an erased patient's id back."""
+    test = {key: case for key, case in update.test.items() if not head.has_forgotten(case)}
+    return update.model_copy(update={"test": test})
+
+
+def _merged(
+    models: Sequence[OpenModel],
+    parts: Sequence[Contribution],
+    groups: Mapping[str, str],
+    runtime: Runtime,
+) -> Trainer:
+    """Only one of the models is in memory at a time."""
     made = reduce(Fingerprint.completed, (part.manifest.recipe.features for part in parts))
-    merged = Trainer(parts[0].manifest.recipe.model_copy(update={"features": made}), out.runtime)
+    # An export's settings lack the way to the folders that they name.
+    recipe = min(parts, key=lambda part: part.manifest.exported).manifest.recipe
+    merged = Trainer(
+        recipe.model_copy(update={"features": made, "seed": parts[0].manifest.recipe.seed}), runtime
+    )
     if not merged.learner.independent:
         raise HistoclError(
             f"{parts[0].name} cannot merge exactly, because its tasks share what they learned:"
@@ -54,14 +93,7 @@ def merge(out: OpenModel, models: Sequence[OpenModel], groups: Mapping[str, str]
                 )
             coming = _joined(own, updates_of(trainer.updates, task), placed[task], merged)
             merged.adopt(trainer, task, [*merged.updates, *coming])
-    change = Change(action="merge", task=", ".join(merged.classes.tasks), created=now())
-    report = {**Comparison([], None).after(merged.predictor()), "unchecked": merged.classes.tasks}
-    store_version(out.folder, merged, None, report, change)
-    heads = [model.folder.head() for model in models]
-    out.folder.point(
-        forgotten=sorted({case for head in heads for case in head.forgotten}),
-        erased=sorted({mark for head in heads for mark in head.erased}),
-    )
+    return merged
 
 
 def _groups(

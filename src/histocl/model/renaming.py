@@ -41,9 +41,16 @@ def rename(model: OpenModel, old: str, new: str, checks: Checks) -> int:
         )
         same = replace(before, classes=renamed.classes(), points=operating_points(updates))
         report = checks.compare(model, renamed, same, same, updates)
-        add_with_report(folder, renamed, {}, None if current.exported else report)
-        if current.exported:
-            write_card(model, None)
+        head = folder.with_lineages(folder.head())
+        names = {was.task: now.task for was, now in zip(current.updates, updates, strict=True)}
+        lineages = {spelling_key(b): head.lineage(a) | head.lineage(b) for a, b in names.items()}
+        head = head.model_copy(update={"lineages": head.lineages | lineages})
+        if current.exported:  # its card goes first, so that a kill leaves the rename still to do
+            renamed = folder.write(renamed, {})
+            folder.point(card=None)
+            folder.point(head, version=renamed.version, card=write_card(model, renamed, None))
+        else:
+            add_with_report(folder, renamed, {}, report, head)
         return renamed.version
 
 

@@ -1,6 +1,6 @@
 """`drop`, and the rollback of one task: each makes a new version from stored parts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from histocl.errors import HistoclError, UsageError, listing
@@ -70,11 +70,16 @@ def drop(model: OpenModel, task: str, checks: Checks) -> int:
 
 def without_tasks(model: OpenModel, manifest: Manifest, tasks: Sequence[str]) -> Trainer:
     """A version's trainer, as if these tasks had never been taught."""
-    whole = Trainer.resume(model, manifest)
-    whole.updates = [update for update in whole.updates if update.task not in tasks]
-    for task in tasks:
-        whole.updates = regrouped(whole.updates, task)
-    return whole.with_tasks({})
+    return with_changed_tasks(Trainer.resume(model, manifest), dict.fromkeys(tasks))
+
+
+def with_changed_tasks(trainer: Trainer, changes: Mapping[str, Trainer | None]) -> Trainer:
+    """`Trainer.with_tasks`, with the groups that the tasks would have formed in that state."""
+    changed = trainer.with_tasks(changes)
+    if (updates := regrouped(trainer.updates, changed.updates, changes)) == changed.updates:
+        return changed
+    changed.updates = updates
+    return changed.with_tasks({})
 
 
 def restore_task(model: OpenModel, version: int, task: str, checks: Checks) -> int:
@@ -97,7 +102,7 @@ def restore_task(model: OpenModel, version: int, task: str, checks: Checks) -> i
         restored = Trainer.resume(model, old.model_copy(update={"updates": updates}))
         group = _group_now(old, then, current, task)
         restored.updates = [u.model_copy(update={"group": group}) for u in restored.updates]
-        trainer = Trainer.resume(model, current).with_tasks({task: restored})
+        trainer = with_changed_tasks(Trainer.resume(model, current), {task: restored})
         return store_change(model, current, trainer, "rollback", task, checks)
 
 

@@ -15,6 +15,7 @@ from histocl.learners.methods import is_file
 from histocl.model.forgetting import Patients
 from histocl.model.joining import Inputs
 from histocl.model.opened import OpenModel
+from histocl.model.repair import with_changed_tasks
 from histocl.model.training import Trainer
 from histocl.store.manifest import Manifest, UpdateRecord, ledger_of, operating_points, updates_of
 from histocl.tables.problems import settle
@@ -59,7 +60,7 @@ class Reteaching:
         self._model, self._current, self._patients, self._inputs = model, current, patients, inputs
         self._head = model.folder.head()
         self.notes: list[str] = []
-        tasks = list(dict.fromkeys(u.task for u in current.updates if self._met_them(u)))
+        tasks = list(dict.fromkeys(u.task for u in current.updates if patients.taught(u)))
         self._lines: list[_Line] = []
         if tasks:
             learner = model.predictor(current).learner
@@ -90,7 +91,7 @@ class Reteaching:
         if None in taught:
             return taught[None]
         changes = {task: own if own.updates else None for task, own in taught.items() if task}
-        return Trainer.resume(self._model, self._current).with_tasks(changes)
+        return with_changed_tasks(Trainer.resume(self._model, self._current), changes)
 
     def _has_base(self) -> bool:
         return any(line.base for line in self._lines)
@@ -120,17 +121,14 @@ class Reteaching:
             trainer.teach([plan], step.source, version)
             # It stays the same contribution, so that a merge with its older self is refused.
             kept = {name: getattr(step.record, name) for name in _UNCHANGED}
-            if self._met_them(step.record) or step.record.remainder:
+            if self._patients.taught(step.record) or step.record.remainder:
                 kept["remainder"] = trainer.updates[-1].contribution
             trainer.updates[-1] = trainer.updates[-1].model_copy(update=kept)
         return trainer
 
-    def _met_them(self, update: UpdateRecord) -> bool:
-        return any(pair in self._patients.theirs for pair in (update.train | update.val).items())
-
     def _line(self, task: str | None, from_start: bool) -> _Line:
         updates = updates_of(self._current.updates, task)
-        clean = next(place for place, update in enumerate(updates) if self._met_them(update))
+        clean = next(place for place, update in enumerate(updates) if self._patients.taught(update))
         bases = {
             len(own): version
             for version in self._patients.versions

@@ -9,7 +9,7 @@ from histocl.learners.base import State
 from histocl.model.reports import Report, report_files
 from histocl.model.training import Trainer
 from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Change, Manifest, Recipe, UpdateRecord
+from histocl.store.manifest import Change, Head, Manifest, Recipe, UpdateRecord
 
 _LIBRARIES = ("histocl", "torch", "timm", "transformers", "numpy", "scikit-learn")
 
@@ -32,6 +32,7 @@ def store_version(
     parent: Manifest | None,
     report: Report | None,
     changed: State | Change,
+    head: Head | None = None,
 ) -> Manifest:
     """Add a version, which is held back if its report says that it harmed a task.
 
@@ -42,22 +43,28 @@ def store_version(
         manifest, changed = manifest.model_copy(update={"change": changed}), trainer.learner.state()
     elif parent:
         manifest = manifest.model_copy(update={"files": parent.files})
-    return add_with_report(folder, manifest, changed, report)
+    return add_with_report(folder, manifest, changed, report, head)
 
 
 def add_with_report(
-    folder: ModelFolder, manifest: Manifest, parts: State, found: Report | None
+    folder: ModelFolder,
+    manifest: Manifest,
+    parts: State,
+    found: Report | None,
+    head: Head | None = None,
 ) -> Manifest:
     """`ModelFolder.add`, with what a comparison ``found`` as the version's report."""
     if found is None:
-        return folder.add(manifest, parts, {})
+        return folder.add(manifest, parts, {}, head)
     change = manifest.change
     about = (
         change.model_dump(exclude={"created"}) if change else {"task": manifest.updates[-1].task}
     )
     report = {"version": manifest.version, "parent": manifest.parent, **about, **found}
-    manifest = manifest.model_copy(update={"held_back": bool(found["harmed"])})
-    return folder.add(manifest, parts, report_files(report))
+    if change and change.action != "replace":  # only learning is held back, and no repair
+        report["harmed"] = []
+    manifest = manifest.model_copy(update={"held_back": bool(report["harmed"])})
+    return folder.add(manifest, parts, report_files(report), head)
 
 
 def _as_recorded(recipe: Recipe, updates: Sequence[UpdateRecord]) -> Recipe:

@@ -1,6 +1,7 @@
 """`rollback`, `prune` and `verify`: looking after a model's versions."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from histocl.errors import HistoclError, UsageError, listing
@@ -16,12 +17,15 @@ def rollback(folder: ModelFolder, version: int) -> None:
     with folder.writing():
         if damaged := folder.state(folder.require(version)).damaged():
             raise DamagedFile(damaged[0])
-        try:
-            head = folder.head()
-        except DamagedFile:
-            log.warning("current.json was damaged, so its list of forgotten patients is lost.")
-            head = Head()
-        folder.point(head, version=version)
+        head = None
+        with suppress(DamagedFile):
+            head = folder.head() if folder.files.stamp(POINTER) else None
+        if head is None:
+            log.warning(
+                "current.json was lost or damaged, and its list of erased patients with it. A"
+                " backup of that one file, from after the last erasure, would bring the list back."
+            )
+        folder.point(head or Head(), version=version)
 
 
 def prune(folder: ModelFolder, versions: Iterable[int], keep: int | None) -> list[int]:
@@ -36,8 +40,10 @@ def prune(folder: ModelFolder, versions: Iterable[int], keep: int | None) -> lis
             chosen = sorted(set(numbers[::-1][keep:]) - {current})
         if current in chosen:
             raise HistoclError(f"Version {current} is current. Roll back to another one first.")
-        if absent := [number for number in chosen if number not in numbers]:
+        used = range(1, folder.next_number())  # a killed call may have deleted some of them
+        if absent := [number for number in chosen if number not in used]:
             folder.require(absent[0])
+        chosen = [number for number in chosen if number in numbers]
         try:
             for number in set(numbers) - set(chosen):
                 folder.require(number)
@@ -57,6 +63,14 @@ def verify(folder: ModelFolder) -> Verification:
     """Check every file that a checksum covers."""
     if not folder.numbers():
         folder.require()
+    with folder.reading(folder.numbers()):
+        found = damaged_files(folder)
+    log.info("Checked the versions %s.", listing(folder.numbers(), 30))
+    return found
+
+
+def damaged_files(folder: ModelFolder) -> Verification:
+    """`verify`, for a folder that no other process is changing."""
     found, checked, whole = Verification(), {POINTER}, set[str]()
     try:
         head = folder.head()
@@ -78,7 +92,6 @@ def verify(folder: ModelFolder) -> Verification:
         for path in [*paths, *_damaged_reports(folder, number, checked)]:
             found.setdefault(path, []).append(number)
     found.unchecked = [folder.path / name for name in folder.names() if name not in checked]
-    log.info("Checked the versions %s.", listing(folder.numbers(), 30))
     return found
 
 

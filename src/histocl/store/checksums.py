@@ -29,6 +29,16 @@ class DamagedFile(HistoclError):
         self.path = path
 
 
+class ChangedMeanwhile(HistoclError):
+    """What a reader needed was deleted or rewritten on purpose, so no backup should restore it."""
+
+    def __init__(self, model: Path) -> None:
+        super().__init__(
+            f"{model}: another process has just erased a patient or deleted a version. Nothing is"
+            " damaged: try again."
+        )
+
+
 def sha256(content: bytes) -> str:
     """In hexadecimal."""
     return hashlib.sha256(content).hexdigest()

@@ -1,12 +1,13 @@
 """Where a model's files lie: in a folder, which may be someone else's, or in memory."""
 
 import os
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from histocl.atomic import PARTIAL, replacing
+from histocl.atomic import PARTIAL, PRIVATE_FILE, PRIVATE_FOLDER, replacing
 from histocl.errors import HistoclError
 
 _MOST_BYTES = {".json": 2**29, ".safetensors": 2**33}
@@ -71,10 +72,13 @@ class MemoryFiles(Files):
 
 
 class DiskFiles(Files):
-    """Follows no link out of the folder, and reads only plain files of a bounded size."""
+    """Follows no link out of the folder, and reads only plain files of a bounded size.
 
-    def __init__(self, path: Path, folders: tuple[str, ...]) -> None:
-        self.path, self._folders = path, folders
+    Others get no access to what it creates, unless they may read the file named ``like``.
+    """
+
+    def __init__(self, path: Path, folders: tuple[str, ...], like: str) -> None:
+        self.path, self._folders, self._like = path, folders, like
         self._root = path.absolute()  # a notebook may change its directory
 
     def names(self, folder: str = "") -> list[str]:
@@ -100,7 +104,11 @@ class DiskFiles(Files):
         return (self._root / name).read_bytes()
 
     def write(self, name: str, content: bytes) -> None:
-        with replacing(self._inside(name)) as temporary:
+        path, like = self._inside(name), self._inside(self._like)
+        shared = like.exists() and like.stat().st_mode & stat.S_IROTH
+        path.parent.mkdir(0o777 if shared else PRIVATE_FOLDER, exist_ok=True)
+        with replacing(path, tidy=False) as temporary:  # `locked` tidies
+            temporary.touch(0o666 if shared else PRIVATE_FILE)
             temporary.write_bytes(content)
 
     def delete(self, name: str) -> None:
@@ -112,9 +120,14 @@ class DiskFiles(Files):
         """The lock ends with its process, however that ends."""
         from filelock import FileLock, Timeout
 
-        self._root.mkdir(parents=True, exist_ok=True)
+        self._root.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        if not any(self._root.iterdir()):  # the user may have made it
+            with suppress(PermissionError):
+                self._root.chmod(stat.S_IMODE(self._root.stat().st_mode) & ~stat.S_IRWXO)
         if (path := self._inside(".lock")).is_symlink() or (path.exists() and not path.is_file()):
             raise HistoclError(f"{self.path / path.name}: this is no plain file. Delete it.")
+        if not path.exists():
+            path.touch(PRIVATE_FILE)
         lock = FileLock(path, timeout=0)
         try:
             lock.acquire()

@@ -1,13 +1,13 @@
 """A model's files: ``versions/<n>.json``, ``tensors/``, ``reports/`` and ``current.json``."""
 
 import re
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from histocl.errors import HistoclError, listing
-from histocl.store.checksums import DamagedFile, read_checked, with_checksum
+from histocl.store.checksums import ChangedMeanwhile, DamagedFile, read_checked, with_checksum
 from histocl.store.files import DiskFiles, Files, MemoryFiles
 from histocl.store.manifest import Head, Manifest
 from histocl.store.tensors import TENSORS, StoredState, write_part
@@ -39,7 +39,7 @@ class ModelFolder:
     """
 
     def __init__(self, path: Path | None) -> None:
-        self.files: Files = MemoryFiles() if path is None else DiskFiles(path, _FOLDERS)
+        self.files: Files = MemoryFiles() if path is None else DiskFiles(path, _FOLDERS, POINTER)
         self.path, self.in_memory = self.files.path, path is None
         self._last_read: tuple[object, Manifest] | None = None
 
@@ -55,7 +55,12 @@ class ModelFolder:
     def current(self) -> Manifest | None:
         """The current version, or None where a new model may be created."""
         if (number := self.head().version) is not None:
-            return self._read(number)
+            try:
+                return self._read(number)
+            except DamagedFile:
+                if self.head().version == number:
+                    raise
+                return self.current()  # another process has moved on, and deleted it
         self._refuse_other_content()
         return None
 
@@ -72,7 +77,31 @@ class ModelFolder:
 
     def state(self, manifest: Manifest) -> StoredState:
         """A version's tensors."""
-        return StoredState(self.files, manifest.files)
+
+        def is_stored() -> bool:
+            number = manifest.version
+            return number in self.numbers() and self._read(number).files == manifest.files
+
+        return StoredState(self.files, manifest.files, is_stored)
+
+    @contextmanager
+    def reading(self, versions: Iterable[int]) -> Iterator[None]:
+        """Refuse what the block read, if another process deleted or rewrote one of the versions."""
+        if not {*(versions := list(versions))} <= {*self.numbers()}:
+            raise ChangedMeanwhile(self.path)
+        names = [name for n in versions for name in (version_name(n), report_name(n, ".json"))]
+        before = {name: stamp for name in names if (stamp := self.files.stamp(name))}
+
+        def require_same() -> None:
+            if any(self.files.stamp(name) != stamp for name, stamp in before.items()):
+                raise ChangedMeanwhile(self.path)
+
+        try:
+            yield
+        except (HistoclError, FileNotFoundError):
+            require_same()
+            raise
+        require_same()
 
     def writing(self) -> AbstractContextManager[None]:
         """Be the only writer."""
@@ -82,20 +111,30 @@ class ModelFolder:
         """A version number that was never used here."""
         return 1 + max([self.head().last, *self.numbers()])
 
-    def add(self, manifest: Manifest, state: "State", reports: Mapping[str, bytes]) -> Manifest:
-        """Store a new version, and make it current unless it is held back."""
+    def add(
+        self,
+        manifest: Manifest,
+        state: "State",
+        reports: Mapping[str, bytes],
+        head: Head | None = None,
+    ) -> Manifest:
+        """Store a new version, and make it current unless it is held back.
+
+        ``head`` is what ``current.json`` is to say besides.
+        """
         try:
             if not self.files.stamp(POINTER):  # so that a version without it means that it was lost
                 self.point()
             manifest = self.write(manifest, state)
-            for suffix, content in reports.items():
-                self.files.write(report_name(manifest.version, suffix), content)
-            if not manifest.held_back:
-                self.point(version=manifest.version)
+            for suffix in sorted(reports, reverse=True):  # the page follows its checksum
+                self.files.write(report_name(manifest.version, suffix), reports[suffix])
+            head = (head or self.head()).with_lineages(manifest.updates)
+            self.point(head, version=head.version if manifest.held_back else manifest.version)
         except OSError as error:
             with suppress(OSError, HistoclError):  # gives the space back
-                self.files.delete(version_name(manifest.version))
-                self.sweep()
+                if self.head().version != manifest.version:
+                    self.files.delete(version_name(manifest.version))
+                    self.sweep()
             raise HistoclError(
                 f"{self.path}: version {manifest.version} could not be stored"
                 f" ({error.strerror or error}). The versions before it are whole."
@@ -111,16 +150,30 @@ class ModelFolder:
 
     def point(self, head: Head | None = None, **changes: object) -> None:
         """Change ``current.json``, starting from ``head`` or else from what it says now."""
-        head = head or self.head()
+        head = self.with_lineages(head or self.head())
         last = max([head.last, *self.numbers()])
         self.files.write(POINTER, with_checksum(head.model_copy(update={"last": last, **changes})))
 
+    def with_lineages(self, head: Head) -> Head:
+        """The head with the lineages of the stored versions, which formats 1 and 2 did not keep."""
+        for number in [] if head.lineages else self.numbers():
+            with suppress(DamagedFile):
+                head = head.with_lineages(self._read(number).updates)
+        return head
+
     def remove(self, versions: Iterable[int]) -> None:
-        """Delete versions, and whatever only they needed."""
-        self.point()  # so that their numbers stay used
+        """Delete versions, and whatever only they needed. It works on a full disk."""
+        head = self.with_lineages(self.head())
+        # Their numbers stay used, and their lineages known.
+        head = head.model_copy(update={"last": max([head.last, *self.numbers()])})
+        if head != self.head():
+            with suppress(OSError):
+                self.point(head)
         for number in versions:
             self.files.delete(version_name(number))
         self.sweep()
+        if (head.last, head.lineages) != (self.head().last, self.head().lineages):
+            self.point(head)
 
     def sweep(self) -> None:
         """Delete the tensor files and reports of no version. A damaged manifest stops it."""

@@ -69,16 +69,28 @@ class Head(Stored):
         return self.model_copy(update=changes)
 
     def without_marks(self, cases: Iterable[str], inputs: Iterable[str] = ()) -> Self:
-        """This head, as if these patients, and those with these inputs, were never forgotten."""
+        """This head without the marks of these patients' ids, nor of whoever had these inputs."""
         keys = {spelling_key(case): self._marks(case) for case in cases}
-        owners, theirs = {_hidden(m) for own in keys.values() for m in own}, _withdrawn(inputs)
-        owners |= {owner for owner, own in self.withdrawn.items() if own & theirs}
+        marks, theirs = {mark for own in keys.values() for mark in own}, _withdrawn(inputs)
+        owners = {*map(_hidden, marks), *(k for k, own in self.withdrawn.items() if own & theirs)}
         changes = {
             "forgotten": [case for case in self.forgotten if spelling_key(case) not in keys],
-            "erased": [mark for mark in self.erased if _hidden(mark) not in owners],
+            "erased": [mark for mark in self.erased if mark not in marks],
             "withdrawn": {k: own for k, own in self.withdrawn.items() if k not in owners},
         }
         return self.model_copy(update=changes)
+
+    def joined(self, other: "Head") -> Self:
+        """This head, with all that another knows of erased patients and of lineages."""
+
+        def union(name: str) -> dict[str, frozenset[str]]:
+            ours, theirs = getattr(self, name), getattr(other, name)
+            return ours | {key: own | ours.get(key, frozenset()) for key, own in theirs.items()}
+
+        lists = {
+            n: sorted({*getattr(self, n), *getattr(other, n)}) for n in ("forgotten", "erased")
+        }
+        return self.model_copy(update=lists | {n: union(n) for n in ("withdrawn", "lineages")})
 
     def lineage(self, task: str) -> frozenset[str]:
         """What two models have in common only if their tasks descend from the same one."""

@@ -1,10 +1,11 @@
 """Tensor files, named by their hash so that versions share the ones that did not change."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from histocl.store.checksums import DamagedFile, sha256
+from histocl.store.checksums import ChangedMeanwhile, DamagedFile, sha256
 from histocl.store.files import Files
 
 if TYPE_CHECKING:
@@ -37,10 +38,15 @@ def write_part(files: Files, part: str, tensors: Mapping[str, "Tensor"]) -> str:
 
 
 class StoredState(Mapping[str, Mapping[str, "Tensor"]]):
-    """A version's parts. Each is read, and checked against its hash, when it is asked for."""
+    """A version's parts. Each is read, and checked against its hash, when it is asked for.
 
-    def __init__(self, files: Files, digests: Mapping[str, str]) -> None:
-        self._files, self._digests = files, digests
+    ``is_stored`` says whether the version is still there, with these parts.
+    """
+
+    def __init__(
+        self, files: Files, digests: Mapping[str, str], is_stored: Callable[[], bool]
+    ) -> None:
+        self._files, self._digests, self._is_stored = files, digests, is_stored
 
     def names(self) -> dict[str, str]:
         """Each part's file."""
@@ -52,7 +58,7 @@ class StoredState(Mapping[str, Mapping[str, "Tensor"]]):
         for part, name in self.names().items():
             try:
                 if (key := name + self._digests[part]) not in whole:
-                    self._content(part)
+                    self.content(part)
                     whole.add(key)
             except DamagedFile as error:
                 found.append(error.path)
@@ -63,12 +69,15 @@ class StoredState(Mapping[str, Mapping[str, "Tensor"]]):
         stamps = {part: self._files.stamp(name) for part, name in self.names().items()}
         return {part: stamp[0] for part, stamp in stamps.items() if stamp}
 
-    def _content(self, part: str) -> bytes:
+    def content(self, part: str) -> bytes:
+        """A part's file, checked."""
         name = tensor_name(self._files, part, self._digests[part])
-        if self._files.stamp(name):
+        with suppress(FileNotFoundError):
             content = self._files.read(name)
             if sha256(content) == self._digests[part]:
                 return content
+        if not self._is_stored():
+            raise ChangedMeanwhile(self._files.path)
         raise DamagedFile(self._files.path / name)
 
     def __contains__(self, part: object) -> bool:
@@ -78,7 +87,7 @@ class StoredState(Mapping[str, Mapping[str, "Tensor"]]):
         from safetensors.torch import load
 
         # Copied out of the file's bytes, whose alignment could change how sums are rounded.
-        return {name: tensor.clone() for name, tensor in load(self._content(part)).items()}
+        return {name: tensor.clone() for name, tensor in load(self.content(part)).items()}
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._digests)

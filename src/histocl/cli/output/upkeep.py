@@ -82,16 +82,16 @@ def _patient_data(info: Mapping[str, Any]) -> Iterable[str]:
         )
     else:
         yield f"no {noun} kept for replay"
-    if _has_sums(info):
+    if any(part.startswith("sums") for part in info["bytes"]):
         yield f"running sums over each task's {noun}s, which can show whether one was used"
     yield "weights, which were fitted to patients' data and are not anonymous"
     if held["forgotten"]:
         yield f"the list of patients named to `forget`: {listing(held['forgotten'])}"
     if "erased" in held:
-        yield f"a salted hash of the id of {counted(held['erased'], 'erased patient')}"
+        yield f"hashes of the ids and inputs of {counted(held['erased'], 'erased patient')}"
 
 
-def show_forgetting(result: "Forgetting", info: Mapping[str, Any]) -> None:
+def show_forgetting(result: "Forgetting") -> None:
     """What was removed, and plainly what was not."""
     if ids := sorted({name for names in result.removed.values() for name in names}):
         where = _versions(result.removed)
@@ -99,9 +99,8 @@ def show_forgetting(result: "Forgetting", info: Mapping[str, Any]) -> None:
     else:
         say(f"{result.case}: no version stores an example of this patient.")
     if result.trained:
-        remains = "weights and running sums" if _has_sums(info) else "weights"
         say(f"Trained on them: {_versions(result.trained)}.")
-        say(f"  Their influence stays in the {remains}.")
+        say("  Their influence stays in the weights.")
     if result.validated:
         say(f"Validated on them: {_versions(result.validated)}.")
         say("  They helped to decide when training stopped, and how confident to be.")
@@ -135,10 +134,6 @@ def _show_unknown(result: "Forgetting") -> None:
             f"Could not be checked: {listing(result.unknown, 20)}, which learned from slides whose"
             " patients the ledger does not name. They may include this patient's."
         )
-
-
-def _has_sums(info: Mapping[str, Any]) -> bool:
-    return any(part.startswith("sums") for part in info["bytes"])
 
 
 def _versions(numbers: Iterable[int]) -> str:

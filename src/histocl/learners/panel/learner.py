@@ -23,6 +23,7 @@ from histocl.targets import ValueTarget, find_target
 
 # A task's specialists are not asked below these odds to the likeliest task, before softening.
 _OUTSIDER = 1e-3
+_OTHER_UNIT = 8  # times as large; millimetres and centimetres differ by 10
 
 
 class PanelLearner(Learner):
@@ -72,6 +73,7 @@ class PanelLearner(Learner):
         if (number := self.classes.find_task(name)) is None:
             known[classes.require_task(name)], coming.features = coming, self.features
         else:
+            _refuse_other_unit(name, self.tasks[number], coming)
             _renumber(self.tasks[number], self.classes.within(number), classes)
             self.tasks[number].absorb(coming)
         self.classes, self._router = classes, None
@@ -172,6 +174,16 @@ class PanelLearner(Learner):
                 if isinstance(target, ValueTarget)
                 else ClassTask(self.features, self.settings)
             )
+
+
+def _refuse_other_unit(name: str, *tasks: TaskPanel) -> None:
+    sizes = [task.typical_size() for task in tasks if isinstance(task, ValueTask)]
+    if sizes and 0 < _OTHER_UNIT * min(sizes) < max(sizes):
+        raise HistoclError(
+            f"{name}: the numbers are about {sizes[0]:.3g} in one model and {sizes[1]:.3g} in"
+            " another, so they seem to be in two units. Convert one table, and teach the task"
+            " afresh there: `histocl.learn()` with `replace=True`."
+        )
 
 
 def _renumber(task: TaskPanel, own: Classes, classes: Classes) -> None:

@@ -80,6 +80,13 @@ class ValueTask(TaskPanel):
         self._responses = self._responses.joined(other._responses, self._target.baseline_per_update)
         self._agreement = self._agreement + other._agreement
 
+    def typical_size(self) -> float:
+        """The root mean square of the training values; 0 for a risk, which has no unit."""
+        sums = self._responses
+        if self._target.baseline_per_update:
+            return 0.0
+        return float((sums.mean**2 + sums.squares / sums.weight).sqrt())
+
     def guess(self, summary: Summary) -> Tensor:
         return torch.ones(1, dtype=torch.float64)
 
