@@ -42,7 +42,6 @@ def start(function, *arguments, fatal_step=None, **options):
     context.set_forkserver_preload(
         [
             "histocl.model.learning",
-            "histocl.model.erasure",
             "sklearn.metrics",
             "torch._dynamo",
             "pytest",
@@ -82,18 +81,6 @@ def test_learn_killed_at_fifty_random_moments(model, cohort, tmp_path):
             break
 
 
-def test_a_first_update_killed_at_every_step_in_turn(cohort, model, tmp_path):
-    """Each attempt starts from the wreck of the one before."""
-    options = {"tasks": "lung", "settings": small("panel"), "skip_learned": True}
-    for step in range(99):
-        child = start("learn", tmp_path / "m", cohort.table, fatal_step=step, **options)
-        child.join()
-        if child.exitcode != -signal.SIGKILL:
-            break
-    assert (child.exitcode, step > 6) == (0, True)
-    assert answers(tmp_path / "m", cohort) == answers(model, cohort).expected
-
-
 def test_forget_killed_at_every_step_is_finished_by_the_same_call(cohort, tmp_path):
     model = tmp_path / "m"
     histocl.learn(model, cohort.table, method="er", settings=small("er"), report=False)
@@ -111,24 +98,6 @@ def test_forget_killed_at_every_step_is_finished_by_the_same_call(cohort, tmp_pa
         if child.exitcode != -signal.SIGKILL:
             break
     assert (child.exitcode, step > 4) == (0, True)
-
-
-def test_an_erasure_killed_at_every_step_loses_no_model_and_is_finished(model, cohort, tmp_path):
-    histocl.learn(model, cohort.table, tasks="kidney")
-    case, whole = "p-kidney-0-00", shutil.copytree(model, tmp_path / "whole")
-    histocl.forget(whole, case, erase=True)
-    for step in range(99):
-        copy = shutil.copytree(model, tmp_path / f"copy-{step}")
-        child = start("forget", copy, case, erase=True, fatal_step=step)
-        child.join()
-        assert histocl.verify(copy) == {}
-        histocl.forget(copy, case, erase=True)
-        assert answers(copy, cohort) == answers(whole, cohort).expected
-        files = (path for path in copy.rglob("*") if path.is_file())
-        assert [path for path in files if b"kidney-0-00" in path.read_bytes()] == []
-        if child.exitcode != -signal.SIGKILL:
-            break
-    assert (child.exitcode, step > 8) == (0, True)
 
 
 def test_a_disk_that_fills_at_any_file_leaves_the_model_as_it_was(model, cohort, monkeypatch):

@@ -66,7 +66,8 @@ def creating_folder(path: Path) -> Iterator[Path]:
     outer.mkdir(PRIVATE_FOLDER)
     try:
         with FileLock(outer / _LOCK, timeout=0):
-            (outer / _CONTENT).mkdir(PRIVATE_FOLDER)
+            made = place.stat().st_mode if place.is_dir() else PRIVATE_FOLDER  # perhaps stricter
+            (outer / _CONTENT).mkdir(made & PRIVATE_FOLDER)
             yield outer / _CONTENT
             _move(outer / _CONTENT, place)
     finally:

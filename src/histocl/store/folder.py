@@ -71,8 +71,13 @@ class ModelFolder:
                 raise HistoclError(
                     f"{self.path} has no version {version}. It has: {listing(self.numbers(), 30)}."
                 )
-            if manifest := self.current() if version is None else self._read(version):
-                return manifest
+            try:
+                if manifest := self.current() if version is None else self._read(version):
+                    return manifest
+            except DamagedFile as error:
+                if version is None or version in self.numbers():
+                    raise
+                raise ChangedMeanwhile(self.path) from error
         raise HistoclError(f"{self.path}: there is no model here. `histocl.learn()` creates one.")
 
     def state(self, manifest: Manifest) -> StoredState:
