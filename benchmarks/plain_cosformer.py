@@ -18,10 +18,10 @@ from histocl.runtime import Runtime
 TILES, WIDTH, TASKS = 8192, 1024, 6
 
 
-def paper_learner(precision: str) -> GradientLearner:
+def paper_learner(precision: str, device: str = "auto") -> GradientLearner:
     """histocl's COSFormer at the paper's size, with random weights and six tasks of two classes."""
     settings = resolve_settings("cosformer", "paper", {"network.text_encoder": None})
-    learner = build_learner("cosformer", settings, WIDTH, 0, Runtime.choose("auto", precision))
+    learner = build_learner("cosformer", settings, WIDTH, 0, Runtime.choose(device, precision))
     learner.grow(Classes(tuple((f"task{n}", label) for n in range(TASKS) for label in "ab")))
     torch.manual_seed(0)
     for expert in learner.network.projection.experts:

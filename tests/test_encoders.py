@@ -4,18 +4,23 @@ import hashlib
 import json
 import shutil
 from dataclasses import replace
+from itertools import product
 
+import h5py
 import numpy as np
 import pytest
 import timm
 import torch
 import transformers
+import zarr
 from safetensors.torch import load_file, save_file
-from synthetic import CPU
+from synthetic import CPU, write_bag
+from synthetic_slides import write_slide
 
 import histocl
 from histocl import HistoclError
 from histocl.data.fingerprint import Fingerprint
+from histocl.features.bags import read_bag
 from histocl.slides.encoders import loading
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
 from histocl.slides.encoders.encoder import Encoder, text_tower
@@ -52,6 +57,7 @@ def assert_embeds(name, expected):
         ("uni", {}, {"init_values": 1e-5}),
         ("h-optimus-0", {"reg_tokens": 4}, {"init_values": 1e-5}),
         ("h-optimus-1", {"reg_tokens": 4}, {"init_values": 1e-5}),
+        ("h0-mini", {"reg_tokens": 4, "init_values": 1e-5, "global_pool": ""}, SWIGLU),
         ("virchow", {"init_values": 1e-5}, SWIGLU),
         ("prov-gigapath", {"init_values": 1e-5}, {}),
         ("kaiko-vitl14", {"img_size": 448, "reg_tokens": 4}, {"dynamic_img_size": True}),
@@ -77,7 +83,7 @@ def test_a_timm_record_builds_what_its_config_leaves_out(
     config = {"architecture": "vit_large_patch16_224", "model_args": stored, "num_classes": 0}
     (tmp_path / "config.json").write_text(json.dumps({**config, "pretrained_cfg": {}}))
     save_file(model.state_dict(), tmp_path / "model.safetensors")
-    tokens = model.eval().forward_features(image(*COLOURS.get(name.split("-")[0], ())))
+    tokens = model.eval().forward_features(image(*COLOURS.get(name.split("-")[0].rstrip("0"), ())))
     first = {"virchow": 1, "virchow2": 5}.get(name)
     mean = [tokens[:, first:].mean(1)] if first else []
     assert_embeds(f"{name}={tmp_path}", torch.cat([tokens[:, 0], *mean], 1))
@@ -217,11 +223,63 @@ def test_batch_norm_statistics_tell_encoders_apart_and_old_hashes_still_match(tm
         ("hoptimus0", "h-optimus-1", False),
         ("uni_v1", "phikon_v2", False),
         ("ctranspath", "ctranspath-0a1b2c3d", False),
+        ("phikonv2", "phikon-v2", True),
     ],
 )
 def test_other_tools_names_for_an_encoder_are_known(one, other, same):
     one, other = (Fingerprint(width=8, encoder=name) for name in (one, other))
     assert (one.conflict(other) is None) == (other.conflict(one) is None) == same
+
+
+def test_one_name_is_told_apart_by_the_tool_that_wrote_it(tmp_path):
+    def made_by(tool, name):
+        path, features = tmp_path / f"{tool}-{name}.h5", np.ones((2, 8), np.float32)
+        if tool == "LazySlide":
+            store = zarr.open_group(path := path.with_suffix(".zarr"), mode="w")
+            store.create_group(f"tables/{name}_tiles").create_array("X", data=features)
+        else:
+            write_bag(path, features, **{"extractor" if tool == "STAMP" else "encoder": name})
+        return read_bag(path).fingerprint
+
+    encoders = [
+        [("TRIDENT", "ctranspath"), ("STAMP", "chief-ctranspath")],
+        [("STAMP", "ctranspath"), ("STAMP", "ctranspath-0a1b2c3d"), ("LazySlide", "ctranspath")],
+        [("STAMP", "conch"), ("TRIDENT", "conch_v1"), ("STAMP", "mahmood-conch-0a1b2c3d")],
+        [("LazySlide", "conch")],
+        [("LazySlide", "musk")],
+        [("TRIDENT", "musk")],
+    ]
+    found = [(number, made_by(*file)) for number, files in enumerate(encoders) for file in files]
+    for (one, ours), (other, theirs) in product(found, found):
+        assert (ours.conflict(theirs) is None) == (one == other), (ours, theirs)
+    released = Fingerprint(width=8, encoder="conch")  # as a model of 0.2 recorded either tool's
+    stamp, lazy = found[5][1], found[8][1]
+    assert released.conflict(stamp) is lazy.conflict(released) is None
+    assert released.completed(stamp).conflict(lazy)
+
+
+def test_swiglu_weights_match_whether_a_release_hashed_them_whole_or_in_halves(tmp_path):
+    def hashed(weights):
+        digests = sorted(hashlib.sha256(w.numpy().tobytes()).digest() for w in weights)
+        return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
+
+    config = transformers.Dinov2Config(patch_size=56, use_swiglu_ffn=True, **TINY)
+    transformers.Dinov2Model(config).save_pretrained(folder := tmp_path / "weights")
+    stored = load_file(folder / "model.safetensors")
+    del stored["embeddings.mask_token"]
+    halves = [h for name, w in stored.items() for h in w.chunk(2 if "weights_in" in name else 1)]
+    assert len(halves) == len(stored) + 2
+    slide, options = write_slide(tmp_path / "a.tiff"), {"encoder": f"midnight={folder}"}
+    (done,) = histocl.extract(slide, tmp_path / "f", **options)
+    ours = read_bag(done.path).fingerprint
+    for revision, same in (hashed(stored.values()), True), (hashed(halves), True), ("0", False):
+        with h5py.File(done.path, "r+") as file:
+            file["features"].attrs["revision"] = revision
+        old = read_bag(done.path).fingerprint
+        assert (old.conflict(ours) is None) == (ours.conflict(old) is None) == same
+        (again,) = histocl.extract(slide, tmp_path / "f", **options)
+        assert again.status == ("skipped" if same else "error")
+        assert not same or old.completed(ours) == ours
 
 
 def test_one_name_with_other_pooling_is_another_encoder():
