@@ -51,7 +51,7 @@ def tiny(encoder):
         return change(method, settings, {**changes, **small(method)})
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("resnet18", "phikon"):
+        for name in ("resnet18", "h0-mini"):
             patch.setitem(catalogue.ENCODERS, name, replace(ENCODERS["resnet18"], source=encoder))
         patch.setattr(presets, "change_settings", briefly)
         patch.setattr(story, "SPLITS", ("train", "val", "test"))

@@ -26,7 +26,6 @@ import histocl
 from histocl import HistoclError, Model
 from histocl.atomic import creating_folder
 from histocl.model import merging
-from histocl.model.opened import OpenModel
 from histocl.store.files import DiskFiles
 
 STORED = Path(__file__).parent / "stored"
@@ -76,8 +75,9 @@ def test_an_erased_patient_does_not_return_through_a_merge(two, tmp_path):
             histocl.merge(tmp_path / "merged", parts)
     (mark,) = json.loads((ours.path / "current.json").read_bytes())["erased"]
     assert [holding(out.path, part) for part in (GONE, *mark.split(":"))] == [[]] * 3
-    merging.merge(merged := OpenModel(None), [ours._open, by_id._open], {}, [GONE])
-    assert (merged.folder.head().erased, merged.folder.head().withdrawn) == ([], {})
+    merged = ours.merge(by_id, out=tmp_path / "renewed", renewed_consent=GONE)
+    head = json.loads((merged.path / "current.json").read_bytes())
+    assert (head["erased"], head["withdrawn"]) == ([], {})
 
 
 def test_a_merge_drops_an_erased_patients_test_row(two, tmp_path):

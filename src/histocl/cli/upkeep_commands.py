@@ -110,9 +110,14 @@ def merge(
             "TASK is asked of the same slides as an earlier model's OTHER.", "TASK=OTHER", "--group"
         ),
     ] = None,
+    renewed_consent: Annotated[
+        list[str] | None, option("Let this erased patient come back. Repeatable.", "ID")
+    ] = None,
 ) -> None:
     """Make one model from several. A task that more than one of them has is pooled."""
-    histocl.merge(out, models, groups=o.parse_pairs(groups, "--group"))
+    histocl.merge(
+        out, models, groups=o.parse_pairs(groups, "--group"), renewed_consent=renewed_consent
+    )
     say(f"Merged {counted(len(models), 'model')}. `histocl evaluate` scores the result.")
     show_standing(out)
 

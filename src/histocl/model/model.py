@@ -326,18 +326,20 @@ class Model:
         *others: Model | PathLike,
         out: PathLike | None = None,
         groups: Mapping[str, str] | None = None,
+        renewed_consent: Names = None,
     ) -> Model:
         """A new model, in the folder ``out`` or in memory, that knows this one's tasks and theirs.
 
         Each may be a model or a mergeable export. A task that several have is pooled. ``groups``
         names, for a task, an earlier model's task that is asked of the same slides.
+        ``renewed_consent`` names erased patients who may come back with one of the models.
         """
         from histocl.model.merging import merge
 
         hardware = {"device": self._open.device, "precision": self._open.precision}
         models = [m if isinstance(m, Model) else Model(m, **hardware) for m in (self, *others)]
         merged = Model(out, **hardware)
-        merge(merged._open, [model._open for model in models], groups or {})
+        merge(merged._open, [m._open for m in models], groups or {}, as_list(renewed_consent))
         return merged
 
     def save(self, path: PathLike) -> Path:
