@@ -158,7 +158,7 @@ def test_output_fits_a_terminal_of_eighty_columns(run, model, cohort, monkeypatc
         ["learn", "model", cohort.table, "--task", "kidney"],
         ["evaluate", "model", cohort.table, "--by", "label"],
         ["info", "model"],
-        ["forget", "model", "--case", "p-lung-0-00"],
+        ["forget", "model", "--case", "p-lung-0-00", "--erase"],
         ["export", "model", "out", "--mergeable"],
         ["encoders"],
     ):

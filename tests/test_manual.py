@@ -16,6 +16,7 @@ import histocl.model.merging  # now, or it would keep what `tiny` patches in for
 import histocl.model.recipes
 from histocl.demo import story
 from histocl.learners import presets
+from histocl.model import disclosure
 from histocl.slides.encoders import catalogue
 from histocl.slides.encoders.catalogue import ENCODERS
 
@@ -55,6 +56,7 @@ def tiny(encoder):
             patch.setitem(catalogue.ENCODERS, name, replace(ENCODERS["resnet18"], source=encoder))
         patch.setattr(presets, "change_settings", briefly)
         patch.setattr(story, "SPLITS", ("train", "val", "test"))
+        patch.setattr(disclosure, "LEAST_PATIENTS", 1)
         patch.setattr(story, "METHODS", ("panel",))
         yield
 
@@ -71,9 +73,10 @@ def lab(tiny, tmp_path_factory):
     }
     for name, (task, labels) in plan.items():
         for label, colour in zip(labels, (PINK, PURPLE), strict=False):
-            for split in ("train", "val", "test"):
+            for seed, split in enumerate(("train", "val", "test")):
                 slide = f"{name}-{label[:3]}-{split}"
-                write_slide(folder / f"slides/{slide}.tiff", colour=colour, grain=len(name) + 5)
+                looks = {"colour": colour, "grain": len(name) + 5, "seed": seed}
+                write_slide(folder / f"slides/{slide}.tiff", **looks)
                 row = {"slide_id": slide, "label": label, "split": split}
                 tables.setdefault(name, []).append(row)
                 if name == task:

@@ -186,10 +186,10 @@ def test_a_threshold_is_as_worked_by_hand():
 def test_an_operating_point_holds_on_its_validation_rows_and_stays_with_the_task(tmp_path):
     lung, columns = wide(count=80), Columns(label="marker")
     model = Model(tmp_path / "m")
-    point = {"positive": "+", "sensitivity": 0.88}
+    point = {"positive": "+", "sensitivity": 0.93}
     model.learn(lung.frame, features=lung.bags, columns=columns, settings=TINY, **point)
     val = lung.frame[lung.frame.split == "val"].drop(columns="split")
-    assert 8 <= (val.marker == "+").sum() < 16  # so that the threshold must pass them all
+    assert 14 <= (val.marker == "+").sum() < 28  # so that the threshold must pass them all
     scores = Model(model.path).evaluate(val, features=lung.bags, allow_leaks=True)
     (found,) = scores["tasks"].values()
     own, threshold = found["task_il"]["classes"]["+"], found["operating_point"]["threshold"]
@@ -200,7 +200,7 @@ def test_an_operating_point_holds_on_its_validation_rows_and_stays_with_the_task
     assert (own["ppv"], own["npv"]) == (truth[called].mean(), 1)
     teach(wide("bb", 80), model=model)
     point = model.info()["tasks"]["default"]["operating_point"]
-    assert (point["wanted"], point["threshold"] != threshold) == (0.88, True)
+    assert (point["wanted"], point["threshold"] != threshold) == (0.93, True)
 
 
 def test_a_second_question_in_the_same_column_is_not_scored_as_the_first():

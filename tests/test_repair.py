@@ -48,7 +48,7 @@ def test_dropped_equals_never_taught(course, task):
 def test_replaced_equals_taught_right_the_first_time(course, task):
     model, right = teach(*course), data(task, "right")
     told, order = {t: answers(model, t) for t in TASKS}, model.tasks
-    teach(right, model=model, replace=True)
+    teach(right, model=model, replace=True, allow_loss=True)
     assert_same(model, teach(right, *(update for update in course if task_of(update) != task)))
     assert model.tasks == order
     assert [t for t in TASKS if not answers(model, t).equals(told[t])] == [task]

@@ -1,4 +1,5 @@
 import csv
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -116,3 +117,6 @@ def test_identical_tiles_stay_rows_of_their_own(tmp_path):
     table = histocl.stain(tiles, tmp_path / "out", macenko=True, shift=False)
     assert len({row.id for row in read_table(table, Columns()).rows}) == 26
     assert [p.message for p in histocl.check(table) if p.severity == "error"] == []
+    shutil.copy(tiles / "train/tumor/0.png", tiles / "test/tumor/0.png")
+    (leak,) = (p for p in histocl.check(tiles) if p.severity == "error")
+    assert leak.ids == ("test/tumor/0.png", "train/tumor/0.png")

@@ -53,7 +53,7 @@ def test_a_stored_model_answers_as_it_did_and_learns_on(stored, cohort, tmp_path
         return
     with pytest.raises(histocl.HistoclError, match="already learned 16 slides"):
         histocl.learn(model, cohort.table, tasks="lung")
-    assert histocl.learn(model, cohort.table, tasks="cervix") == [3]
+    assert histocl.learn(model, cohort.table, tasks="cervix", max_drop=1) == [3]
     assert histocl.evaluate(model, cohort.table)["task_il"]["balanced_accuracy"] > 0.7
     if histocl.info(model)["memory"]:
         assert histocl.forget(model, "p-lung-0-00").trained == [1, 2, 3]
@@ -62,7 +62,7 @@ def test_a_stored_model_answers_as_it_did_and_learns_on(stored, cohort, tmp_path
 def every_answer(model, probes):
     """Each task's probabilities and values, with the task told and with none told."""
     files = [probes / f"{name}.h5" for name in PROBES]
-    found = [model.predict(files, task=task) for task in (None, model.tasks)]
+    found = [model.predict(file, task=task) for task in (None, model.tasks) for file in files]
     return pd.concat(found, ignore_index=True)
 
 

@@ -122,7 +122,7 @@ def copies(source: Source, plan: Plan) -> list[Problem]:
     split, labelled, doubled = set(), set(), set()
     for own in (own for own in alike.values() if len(own) > 1):
         group = tuple(sorted(row.id for row in own))
-        if len(set(own.values())) > 1:
+        if len(set(own.values())) > 1 and not source.is_blank(next(iter(own))):
             split.add(group)
         elif len({(row.label, row.outcome) for row in own}) > 1:
             labelled.add(group)

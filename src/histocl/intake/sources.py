@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from pathlib import Path
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from histocl.slides.encoders.encoder import Encoder
 
 _CACHE_BYTES = 2**30
+_BLANK_SPREAD = 3  # levels of 255
 
 Loader = Callable[[], Tensor]
 RowLoader = Callable[[Callable[[int], slice]], Tensor]
@@ -80,6 +81,10 @@ class Source(ABC):
     def digest(self, row: Row) -> str:
         """A short hash of the row's input, which its copies share."""
         return self.identity(row)[0]
+
+    def is_blank(self, row: Row) -> bool:
+        """Whether the input shows nothing, so that its copies need not be of one patient."""
+        return False
 
     def magnitude(self, rows: Iterable[Row]) -> float | None:
         """The median over the rows' bags of the median norm of a tile. None if there is no bag."""
@@ -278,6 +283,11 @@ class TileFiles(Source):
                 return row.id, row.case
         key = self._keys[row.id]
         return key, key if row.case == row.id else row.case
+
+    def is_blank(self, row: Row) -> bool:
+        with suppress(HistoclError):  # `inspect` says what is wrong
+            return bool(read_tile(self.folder / row.id).std((0, 1)).max() < _BLANK_SPREAD)
+        return False
 
     def inspect(self, rows: Sequence[Row], task: str) -> list[Problem]:
         problems: list[Problem] = []
