@@ -20,16 +20,14 @@ from runs import arguments, once, read_rows
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from histocl.base.runtime import Runtime
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.learners.gradient import GradientLearner
-from histocl.learners.methods import METHODS, parse_settings
-from histocl.learners.presets import resolve_settings
-from histocl.networks.base import Network, Output
-from histocl.networks.linear_head import LinearHead
-from histocl.runtime import Runtime
+from histocl.methods.catalogue import METHODS, parse_settings, resolve_settings
+from histocl.methods.gradient import GradientLearner
+from histocl.methods.networks.base import LinearHead, Network, Output
+from histocl.methods.strategies.cope import Cope
 from histocl.scoring.metrics import balanced_accuracy
-from histocl.strategies.cope import Cope
 
 HIDDEN, RATE, BATCH, EPOCHS, MEMORY, SEEDS = 128, 0.03, 32, 5, 200, 3
 NAMES = [

@@ -15,7 +15,7 @@ from pathlib import Path
 from made_bags import write_cohort
 from timing import side_by_side
 
-from histocl.threads import usable_cores
+from histocl.base.process import usable_cores
 
 RIVALS = {
     "one thread": {"OMP_NUM_THREADS": "1"},

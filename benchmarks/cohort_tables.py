@@ -11,10 +11,10 @@ from pathlib import Path
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from histocl.data.names import FEATURE_SUFFIXES, files_under, slide_id
-from histocl.errors import HistoclError
-from histocl.tables.columns import Columns
-from histocl.tables.table import read_table
+from histocl.base.errors import HistoclError
+from histocl.data.paths import FEATURE_SUFFIXES, files_under, slide_id
+from histocl.data.tables.sheet import Columns
+from histocl.data.tables.table import read_table
 
 ADENO, SQUAMOUS = "adenocarcinoma", "squamous cell carcinoma"
 # Each TCGA study's task, and the first pattern of histological_type that gives a label.

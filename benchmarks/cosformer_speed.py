@@ -12,8 +12,8 @@ from timm.optim import Lookahead
 from torch import Tensor
 from torch.nn import functional as F
 
-from histocl.learners.gradient import GradientLearner
-from histocl.learners.loop import make_optimiser
+from histocl.methods.gradient import GradientLearner
+from histocl.methods.loop import make_optimiser
 
 LABEL = 10
 WARM_STEPS = 5  # RAdam's first steps are cheaper than the rest

@@ -22,8 +22,8 @@ from timing import describe_machine, side_by_side
 from torch.nn import functional as F
 
 import histocl
-from histocl.learners.loop import make_optimiser
-from histocl.runtime import Runtime
+from histocl.base.runtime import Runtime
+from histocl.methods.loop import make_optimiser
 from histocl.slides.encoders.encoder import Encoder
 
 Result = TypeVar("Result")

@@ -18,7 +18,7 @@ from torch import Tensor
 from torchmil.models import ABMIL
 
 import histocl
-from histocl.runtime import Runtime
+from histocl.base.runtime import Runtime
 
 SLIDES, EPOCHS = 200, 10
 

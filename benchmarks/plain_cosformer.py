@@ -6,14 +6,13 @@ import torch
 from nystrom_attention import NystromAttention
 from torch import Tensor, nn
 
+from histocl.base.runtime import Runtime
 from histocl.data.classes import Classes
-from histocl.learners.gradient import GradientLearner
-from histocl.learners.methods import build_learner
-from histocl.learners.presets import resolve_settings
-from histocl.networks.decoder import Attention, positions
-from histocl.networks.nystrom import EncoderLayer
-from histocl.networks.vocabulary import BOS
-from histocl.runtime import Runtime
+from histocl.methods.catalogue import build_learner, resolve_settings
+from histocl.methods.gradient import GradientLearner
+from histocl.methods.networks.decoder import Attention, positions
+from histocl.methods.networks.nystrom import EncoderLayer
+from histocl.methods.networks.word_head import BOS
 
 TILES, WIDTH, TASKS = 8192, 1024, 6
 

@@ -18,8 +18,8 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
+from histocl.base.runtime import Runtime
 from histocl.data.fingerprint import Scale
-from histocl.runtime import Runtime
 from histocl.slides.embedding import reading_order
 from histocl.slides.encoders.encoder import Encoder
 from histocl.slides.reader import Slide

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from timing import command
 
-from histocl.atomic import replacing
+from histocl.base.writing import replacing
 
 Row = dict[str, str]
 

@@ -11,7 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from histocl.runtime import Runtime
+from histocl.base.runtime import Runtime
 
 # A child's peak memory starts at its parent's, so a small process stands between. Linux only.
 _PEAK = """

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from histocl import runtime
+from histocl.base import runtime
 
 GPU, CPU = torch.device("cuda:0"), torch.device("cpu")
 _PLACES = {"device": (CPU, GPU), "is_cpu": (True, False), "is_cuda": (False, True)}

@@ -9,11 +9,10 @@ import h5py
 import torch
 from PIL import Image
 
+from histocl.base.runtime import Runtime, derive_seed
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.learners.methods import build_learner
-from histocl.learners.presets import resolve_settings
-from histocl.runtime import Runtime, derive_seed
+from histocl.methods.catalogue import build_learner, resolve_settings
 from histocl.scoring.predictions import score_examples
 
 WIDTH = 16

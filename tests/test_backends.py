@@ -10,7 +10,7 @@ from PIL import Image
 from synthetic_slides import stained, write_tiff
 
 from histocl import HistoclError
-from histocl.slides.backends.choice import open_backend
+from histocl.slides.backends.decoder import open_backend
 from histocl.slides.backends.tiff import TiffBackend
 from histocl.slides.reader import Slide
 

@@ -3,9 +3,9 @@ import torch
 from synthetic import TASKS
 
 from histocl.data.classes import Classes
-from histocl.networks.bag_network import BagNetwork
-from histocl.networks.standardiser import Standardiser
-from histocl.settings import NetworkSettings
+from histocl.methods.networks.bag_network import BagNetwork
+from histocl.methods.networks.standardiser import Standardiser
+from histocl.methods.settings import NetworkSettings
 
 
 def make_network(head, **changes):

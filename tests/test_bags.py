@@ -5,10 +5,10 @@ import torch
 from synthetic import write_bag
 
 from histocl import HistoclError
+from histocl.data.features.bags import read_bag
+from histocl.data.features.origins import pick_file
 from histocl.data.fingerprint import Fingerprint, Scale
-from histocl.data.names import slide_id
-from histocl.features.bags import read_bag
-from histocl.features.origins import pick_file
+from histocl.data.paths import slide_id
 
 VALUES = np.arange(6, dtype=np.float32).reshape(2, 3)
 

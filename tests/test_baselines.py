@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from histocl import HistoclError
 from histocl.data.classes import Classes
 from histocl.data.examples import Update
-from histocl.strategies.cope import proxy_loss
-from histocl.strategies.herding import herd
+from histocl.methods.strategies.cope import proxy_loss
+from histocl.methods.strategies.selectors import herd
 
 LONGER = {"training__old_rate": 1, "training__epochs": 5, "training__min_steps": 20}
 WORDS = {"network__projection": "experts", "network__head": "words"}

@@ -18,7 +18,7 @@ from histocl import HistoclError
 from histocl.bench.embedding import describe_features
 from histocl.data.classes import Classes
 from histocl.data.examples import Example
-from histocl.learners.base import Answer
+from histocl.methods.learner import Answer
 
 SMALL = "\n".join(f"{n} = {v}" for n, v in (small("panel") | small("er")).items())
 HEAD = 'methods = ["finetune", "panel"]\n'

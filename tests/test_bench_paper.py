@@ -16,10 +16,10 @@ from histocl import HistoclError
 from histocl.bench.answers import Answers
 from histocl.bench.comparisons import Resamples, holm
 from histocl.bench.folds import draw_folds
+from histocl.data.tables.rows import Row
 from histocl.report import benchmark_page
 from histocl.report.benchmark_tables import latex_text
 from histocl.scoring.predictions import MODES, Predictions
-from histocl.tables.rows import Row
 
 QUICK = 'methods = ["linear", "ranpac"]\nsettings = { ranpac.width = 8, linear.penalty = 1 }\n'
 TABLE = '[data]\ntable = "slides.csv"\n'

@@ -9,8 +9,8 @@ import pytest
 
 import histocl
 from histocl import Columns, HistoclError
-from histocl.intake.labels import LabelReader, TableInput
-from histocl.tables.write import csv_text
+from histocl.data.tables.write import csv_text
+from histocl.ops.intake.labels import LabelReader, TableInput
 
 
 def read(target=None, columns=None, **cells):

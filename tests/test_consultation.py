@@ -6,7 +6,7 @@ import pytest
 import torch
 from synthetic import learner, updates
 
-from histocl.networks.consultation import ExpertConsultation
+from histocl.methods.networks.consultation import ExpertConsultation
 
 TILES = torch.tensor([[[math.log(2), 1.0], [0.0, 1.0]]])
 REAL = torch.ones(1, 2, dtype=torch.bool)

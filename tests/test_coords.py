@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from histocl import HistoclError
-from histocl.features.bags import read_bag
-from histocl.features.coords import read_coords
-from histocl.features.origins import group_by_slide, pick_file
+from histocl.data.features.bags import read_bag
+from histocl.data.features.coords import read_coords
+from histocl.data.features.origins import group_by_slide, pick_file
 
 FEATURES = np.arange(12, dtype=np.float32).reshape(3, 4)
 GRID = np.array([[1, 2], [2, 2], [2, 3]])  # of tiles of 256 µm: 512 pixels at 0.5 µm/px

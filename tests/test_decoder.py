@@ -6,11 +6,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from histocl.data.classes import Classes
-from histocl.networks.base import NO_CLASS
-from histocl.networks.decoder import Attention
-from histocl.networks.vocabulary import BOS, EOS, Vocabulary
-from histocl.networks.word_head import WordHead
-from histocl.settings import NetworkSettings
+from histocl.methods.networks.base import NO_CLASS
+from histocl.methods.networks.decoder import Attention
+from histocl.methods.networks.word_head import BOS, EOS, Vocabulary, WordHead
+from histocl.methods.settings import NetworkSettings
 
 LUNG = Classes().extended("lung", ["adenocarcinoma", "squamous cell carcinoma"])
 BOTH = LUNG.extended("cervix", ["adenocarcinoma", "small cell carcinoma"])

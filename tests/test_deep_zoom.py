@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from synthetic_slides import write_svs, write_tiff
 
-from histocl.features.coords import TileCoords
+from histocl.data.features.coords import TileCoords
 from histocl.report import deep_zoom
 from histocl.report.deep_zoom import Pyramid
 from histocl.slides.reader import Slide

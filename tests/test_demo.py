@@ -6,7 +6,7 @@ import openslide
 import pytest
 from synthetic import small, snapshot
 
-from histocl.demo import story
+from histocl.cli import demo as story
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from synthetic_slides import PINK, PURPLE, features_of, write_slide
 from torch.nn import functional as F
 
 import histocl
-from histocl.learners.methods import METHODS
+from histocl.methods.catalogue import METHODS
 
 REAL = torch.cuda.is_available()
 TOLERANCES = {"float32": 1e-3} | ({"auto": 0.05, "bfloat16": 0.05, "float16": 1e-3} if REAL else {})

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from histocl.learners.methods import METHODS
-from histocl.learners.presets import resolve_settings
+from histocl.methods.catalogue import METHODS, resolve_settings
 
 ROOT = Path(__file__).parents[1]
 

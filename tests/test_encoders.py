@@ -19,8 +19,8 @@ from synthetic_slides import write_slide
 
 import histocl
 from histocl import HistoclError
+from histocl.data.features.bags import read_bag
 from histocl.data.fingerprint import Fingerprint
-from histocl.features.bags import read_bag
 from histocl.slides.encoders import loading
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
 from histocl.slides.encoders.encoder import Encoder, text_tower

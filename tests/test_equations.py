@@ -11,11 +11,11 @@ from torch.nn import functional as F
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.learners import loop
-from histocl.networks.consultation import ExpertConsultation
-from histocl.networks.decoder import DecoderLayer
-from histocl.settings import TrainingSettings
-from histocl.strategies.cope import proxy_loss
+from histocl.methods import loop
+from histocl.methods.networks.consultation import ExpertConsultation
+from histocl.methods.networks.decoder import DecoderLayer
+from histocl.methods.settings import TrainingSettings
+from histocl.methods.strategies.cope import proxy_loss
 
 
 def shaken(network):

@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 
 from histocl import Columns, HistoclError
-from histocl.data.names import slide_id, walk
-from histocl.tables.row_checks import label_problems, leaks
-from histocl.tables.rows import Row
-from histocl.tables.slide_list import read_slide_list
-from histocl.tables.table import scan_table
-from histocl.tables.write import csv_text
+from histocl.data.paths import slide_id, walk
+from histocl.data.tables.row_checks import label_problems, leaks
+from histocl.data.tables.rows import Row
+from histocl.data.tables.table import scan_table
+from histocl.data.tables.write import csv_text
+from histocl.slides.selection import read_slide_list
 
 
 @pytest.fixture

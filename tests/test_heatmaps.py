@@ -15,11 +15,11 @@ from synthetic_slides import PURPLE, TISSUE, section, write_slide, write_svs, wr
 
 import histocl
 from histocl import HistoclError
-from histocl.discovery.selection import Input
-from histocl.features.coords import TileCoords
-from histocl.model.slide_drawing import SlideDrawing, SlideFiles
-from histocl.report.geojson import write_geojson
+from histocl.data.features.coords import TileCoords
+from histocl.ops.slide_drawing import SlideDrawing, SlideFiles
 from histocl.report.slides_page import LIBRARY, Run
+from histocl.report.tile_maps import write_geojson
+from histocl.slides.selection import Input
 
 EVIL = "<b>tumor"
 

@@ -41,7 +41,7 @@ def start(function, *arguments, fatal_step=None, **options):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         [
-            "histocl.model.learning",
+            "histocl.ops.learning",
             "sklearn.metrics",
             "torch._dynamo",
             "pytest",

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binom
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
-from histocl.scoring.intervals import interval, resample, weighted
+from histocl.scoring.metrics import interval, resample, weighted
 from histocl.scoring.predictions import Predictions
 
 

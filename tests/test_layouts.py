@@ -17,13 +17,13 @@ from safetensors.numpy import save_file
 
 import histocl
 from histocl import HistoclError
+from histocl.data.features.bags import read_bag
+from histocl.data.features.coords import read_coords
+from histocl.data.features.origins import HeldBag
 from histocl.data.fingerprint import Fingerprint, Scale
-from histocl.features.bags import read_bag
-from histocl.features.coords import read_coords
-from histocl.features.origins import HeldBag
-from histocl.intake.compatibility import FeatureCompatibility
-from histocl.intake.sources import FeatureFiles
-from histocl.tables.rows import Row
+from histocl.data.tables.rows import Row
+from histocl.ops.intake.compatibility import FeatureCompatibility
+from histocl.ops.intake.sources import FeatureFiles
 
 BAG = np.arange(36, dtype=np.float32).reshape(3, 12) + 20.5
 CORNERS = np.array([[0, 512], [512, 512], [512, 1024]])

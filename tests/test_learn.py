@@ -6,7 +6,7 @@ from synthetic import WIDTH, small, snapshot, write_bag
 
 import histocl
 from histocl import HistoclError
-from histocl.intake import sources
+from histocl.ops.intake import sources
 
 SMALL = {"settings": small("panel")}
 GOOD = np.ones((3, WIDTH))

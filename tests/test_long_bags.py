@@ -8,9 +8,10 @@ from synthetic import TASKS, WIDTH, bag, learner, normal, small, taught, write_b
 import histocl
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.features import bags, long_bags
-from histocl.intake import sources
-from histocl.learners.panel.specialist import Specialist
+from histocl.data.features import bags
+from histocl.data.features import bags as long_bags
+from histocl.methods.panel.specialist import Specialist
+from histocl.ops.intake import sources
 
 SAVERS = {
     ".h5": write_bag,

@@ -8,10 +8,10 @@ import torch
 from synthetic import learner, updates
 
 from histocl import HistoclError
-from histocl.learners.loop import _batches
-from histocl.learners.presets import resolve_settings
-from histocl.runtime import Runtime
-from histocl.settings import TrainingSettings
+from histocl.base.runtime import Runtime
+from histocl.methods.catalogue import resolve_settings
+from histocl.methods.loop import _batches
+from histocl.methods.settings import TrainingSettings
 
 
 def test_training_stops_early_and_returns_to_the_best_weights(caplog):

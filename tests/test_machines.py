@@ -10,10 +10,11 @@ import torch
 from synthetic import CPU, taught
 from torch.nn import functional as F
 
-from histocl import HistoclError, threads
-from histocl.runtime import Runtime
+from histocl import HistoclError
+from histocl.base import process as threads
+from histocl.base.runtime import Runtime
+from histocl.base.workers import Workers
 from histocl.slides.encoders.encoder import Encoder
-from histocl.workers import Workers
 
 TILES = list(np.random.default_rng(0).integers(0, 256, (5, 224, 224, 3), np.uint8))
 
@@ -150,7 +151,7 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    monkeypatch.setattr("histocl.workers.cpu_count", lambda **_: 32)
+    monkeypatch.setattr("histocl.base.workers.cpu_count", lambda **_: 32)
     monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
     monkeypatch.setattr(threads, "_OWN_CGROUPS", tmp_path / "own")
     return tmp_path

@@ -12,11 +12,11 @@ from synthetic import TASKS, normal, small, write_bag, write_table, write_tiles
 from synthetic_slides import PINK, PURPLE, write_slide
 
 import histocl
-import histocl.model.merging  # now, or it would keep what `tiny` patches in for good
-import histocl.model.recipes
-from histocl.demo import story
-from histocl.learners import presets
-from histocl.model import disclosure
+import histocl.ops.merging  # now, or it would keep what `tiny` patches in for good
+import histocl.ops.recipes
+from histocl.cli import demo as story
+from histocl.methods import catalogue as presets
+from histocl.ops import disclosure
 from histocl.slides.encoders import catalogue
 from histocl.slides.encoders.catalogue import ENCODERS
 

@@ -10,9 +10,9 @@ from torch.nn import functional as F
 from histocl import HistoclError
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.networks.text import PROMPTS, class_vector, load_text_model
-from histocl.settings import MemorySettings
-from histocl.strategies.representatives import best_of_each_cluster, importance, representatives
+from histocl.methods.networks.text import PROMPTS, class_vector, load_text_model
+from histocl.methods.settings import MemorySettings
+from histocl.methods.strategies.selectors import best_of_each_cluster, importance, representatives
 
 
 def test_importance_is_the_best_tiles_cosine():

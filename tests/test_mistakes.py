@@ -107,7 +107,7 @@ def lab(tmp_path_factory):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_path_and_number_may_be_wrong(name, lab, run, encoder, monkeypatch, undrawn):
     monkeypatch.chdir(lab)
-    monkeypatch.setattr("histocl.demo.story._draw_cohort", lambda *_, **__: sys.exit(0))
+    monkeypatch.setattr("histocl.cli.demo._draw_cohort", lambda *_, **__: sys.exit(0))
     sound, faults, ours = sound_calls(encoder)[name], [], set(os.listdir())  # noqa: PTH208
     for parameter in COMMANDS[name].params:
         key = parameter.opts[0] if parameter.param_type_name == "option" else parameter.name

@@ -14,7 +14,7 @@ from synthetic import small, snapshot
 
 import histocl
 from histocl import HistoclError, Model
-from histocl.learners.panel.learner import PanelLearner
+from histocl.methods.panel.learner import PanelLearner
 
 
 def read_bags(cohort):

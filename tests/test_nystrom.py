@@ -6,8 +6,13 @@ from nystrom_attention import NystromAttention as Peer
 from torch import nn
 from torch.nn import functional as F
 
-from histocl.networks.attending import attend
-from histocl.networks.nystrom import EncoderLayer, NystromAttention, pseudo_solve, segment_means
+from histocl.methods.networks.nystrom import (
+    EncoderLayer,
+    NystromAttention,
+    attend,
+    pseudo_solve,
+    segment_means,
+)
 
 
 def real(x):

@@ -11,11 +11,11 @@ from synthetic import small
 
 import histocl
 from histocl import Columns, HistoclError
-from histocl.discovery.selection import select
-from histocl.features.bags import read_bag, stored_shape
-from histocl.features.coords import read_coords
-from histocl.features.index import BagIndex
-from histocl.features.origins import pick_file
+from histocl.data.features.bags import read_bag, stored_shape
+from histocl.data.features.coords import read_coords
+from histocl.data.features.index import BagIndex
+from histocl.data.features.origins import pick_file
+from histocl.slides.selection import select
 
 BAG = np.random.default_rng(0).normal(size=(6, 12)).astype(np.float32)
 GRID = np.array([(x, y) for y in (1, 2) for x in (3, 4, 5)])

@@ -4,8 +4,8 @@ import openpyxl
 import pytest
 
 from histocl import Columns, HistoclError
-from histocl.tables.rows import Row
-from histocl.tables.table import scan_table
+from histocl.data.tables.rows import Row
+from histocl.data.tables.table import scan_table
 
 ROWS = [
     Row("007", "p1", "a", None, "train"),

@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import save
 from synthetic import TASKS, bag, examples, learner, predictions, taught, updates
 
+from histocl.base.errors import HistoclError
 from histocl.data.classes import Classes
 from histocl.data.examples import Update
-from histocl.errors import HistoclError
 
 BRIEF = {"specialist__rounds": 1, "triage__width": 32}
 PROBES = [bag(task, labels[0], "probe", 1.0) for task, labels in TASKS.items()]

@@ -9,12 +9,11 @@ from sklearn.linear_model import Ridge
 from synthetic import learner, normal
 
 from histocl.data.examples import Example
-from histocl.learners.panel import solving
-from histocl.learners.panel.calibration import Calibration, softened
-from histocl.learners.panel.sites import SiteSums
-from histocl.learners.panel.solving import USUAL_FACTOR, discriminant, ridge_regression
-from histocl.learners.panel.statistics import ClassStatistics
-from histocl.networks.gated_attention import GatedAttention, pool
+from histocl.methods.panel import solving
+from histocl.methods.panel.calibration import Calibration, softened
+from histocl.methods.panel.solving import USUAL_FACTOR, discriminant, ridge_regression
+from histocl.methods.panel.specialist import GatedAttention, pool
+from histocl.methods.panel.sums import ClassStatistics, SiteSums
 
 WIDTH = 6
 NO_SITES = torch.zeros(0, WIDTH)

@@ -10,10 +10,10 @@ from torch import nn
 from torch.nn import functional as F
 
 import histocl
-from histocl.runtime import Runtime
+from histocl.base.runtime import Runtime
 from histocl.slides.embedding import reading_order
 from histocl.slides.encoders.encoder import Encoder
-from histocl.slides.encoders.tuning import fold_batch_norms, join_stem
+from histocl.slides.encoders.loading import fold_batch_norms, join_stem
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

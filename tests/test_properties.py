@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 from histocl import Columns
 from histocl.data.fingerprint import Fingerprint
+from histocl.data.splits import deal, draw_patients, set_aside
+from histocl.data.tables.rows import Row, tidy_value
+from histocl.data.tables.table import read_table, scan_table
+from histocl.data.tables.write import write_csv
 from histocl.store.folder import ModelFolder
 from histocl.store.manifest import Manifest, Recipe, UpdateRecord
-from histocl.tables.rows import Row, tidy_value
-from histocl.tables.splits import deal, draw_patients, set_aside
-from histocl.tables.table import read_table, scan_table
-from histocl.tables.write import write_csv
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 SPLITS = ("train", "val", "test")

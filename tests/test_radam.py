@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from histocl.learners.radam import RAdam
+from histocl.methods.loop import RAdam
 
 
 def walk(build, skipped):

@@ -8,7 +8,7 @@ import pytest
 from synthetic import Cohort, small
 
 import histocl
-from histocl.learners import methods
+from histocl.methods import catalogue as methods
 
 ON_ALL_DATA = {"joint": small("joint"), "linear": {}}
 METHODS = {name: small(name) for name in methods.METHODS if name not in ON_ALL_DATA}

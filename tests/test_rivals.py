@@ -16,11 +16,10 @@ from torch.nn import functional as F
 from histocl import HistoclError
 from histocl.data.classes import VALUE, Classes
 from histocl.data.examples import Example, Update
-from histocl.learners import ranpac
-from histocl.learners.methods import METHODS, build_learner, build_predictor
-from histocl.learners.presets import resolve_settings
-from histocl.learners.ranpac import RIDGES, best_ridge
-from histocl.strategies.akd import pseudo_bag
+from histocl.methods import ranpac
+from histocl.methods.catalogue import METHODS, build_learner, build_predictor, resolve_settings
+from histocl.methods.ranpac import RIDGES, best_ridge
+from histocl.methods.strategies.akd import pseudo_bag
 
 LONGER = {"training__old_rate": 1, "training__epochs": 5, "training__min_steps": 20}
 SLOW_DECODER = {"training__rate": 0.02, "training__epochs": 4}

@@ -12,9 +12,9 @@ from synthetic_slides import write_slide
 
 import histocl
 from histocl import Columns, HeldBack, HistoclError, Model
-from histocl.intake import update_checks
-from histocl.intake.shifts import _is_other_unit
-from histocl.model.gate import Gate
+from histocl.ops.gate import Gate
+from histocl.ops.intake import update_checks
+from histocl.ops.intake.shifts import _is_other_unit
 from histocl.report.wording import evaluation_summary, report_summary
 from histocl.slides.tissue import TISSUE_RULE
 

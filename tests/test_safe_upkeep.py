@@ -24,8 +24,8 @@ from synthetic import small, snapshot, write_tiles
 
 import histocl
 from histocl import HistoclError, Model
-from histocl.atomic import creating_folder
-from histocl.model import merging
+from histocl.base.writing import creating_folder
+from histocl.ops import merging
 from histocl.store.files import DiskFiles
 
 STORED = Path(__file__).parent / "stored"

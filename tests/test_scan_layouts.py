@@ -11,9 +11,9 @@ from PIL import Image, ImageFilter
 from pydicom.encaps import encapsulate
 from synthetic_slides import stained, write_dicom, write_tiff
 
-from histocl.slides.backends.choice import open_backend
+from histocl.slides.backends.base import Unsupported
+from histocl.slides.backends.decoder import open_backend
 from histocl.slides.backends.levels import downsample
-from histocl.slides.formats import Unsupported
 
 IMAGE = stained()[224:672, 224:896]
 OTHER = stained(seed=1)[224:672, 224:896]

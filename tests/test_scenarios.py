@@ -8,7 +8,7 @@ import pytest
 from histocl import HistoclError
 from histocl.bench.config import Scenario
 from histocl.bench.scenarios import cut
-from histocl.tables.rows import Row
+from histocl.data.tables.rows import Row
 
 ROWS = [
     Row(name, name, label, "t", split, site)

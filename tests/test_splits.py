@@ -1,8 +1,8 @@
 from collections import Counter
 
-from histocl.tables.row_checks import leaks
-from histocl.tables.rows import Row
-from histocl.tables.splits import set_aside
+from histocl.data.splits import set_aside
+from histocl.data.tables.row_checks import leaks
+from histocl.data.tables.rows import Row
 
 
 def test_a_class_of_one_slide_stays_in_training():

@@ -9,9 +9,9 @@ from PIL import Image
 from synthetic import snapshot, write_tiles
 
 import histocl
+from histocl.data.tables.sheet import Columns
+from histocl.data.tables.table import read_table
 from histocl.slides.stain import STAINS, domains, normalise, restain
-from histocl.tables.columns import Columns
-from histocl.tables.table import read_table
 
 H, E = STAINS
 REST = np.cross(H, E)

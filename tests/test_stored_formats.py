@@ -14,8 +14,8 @@ from in_memory import PURITY, SURVIVAL, data, teach, wide
 from synthetic import Cohort, small
 
 import histocl
-from histocl.features.bags import read_bag
-from histocl.features.coords import read_coords
+from histocl.data.features.bags import read_bag
+from histocl.data.features.coords import read_coords
 from histocl.store.checksums import FORMAT
 
 STORED = Path(__file__).parent / "stored"

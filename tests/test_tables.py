@@ -3,10 +3,10 @@ import pytest
 
 from histocl import Columns, HistoclError
 from histocl.data.classes import Classes
-from histocl.tables.problems import settle
-from histocl.tables.row_checks import label_problems, task_problems
-from histocl.tables.rows import Row
-from histocl.tables.table import read_table
+from histocl.data.problems import settle
+from histocl.data.tables.row_checks import label_problems, task_problems
+from histocl.data.tables.rows import Row
+from histocl.data.tables.table import read_table
 
 CLEAN = "slide_id,case_id,label,split\n007,p1,NA,train\nb.2,p2,clear cell,val\n"
 ROWS = [Row("007", "p1", "NA", None, "train"), Row("b.2", "p2", "clear cell", None, "val")]

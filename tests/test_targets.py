@@ -9,8 +9,9 @@ from scipy.stats import pearsonr
 from sklearn.metrics import mean_absolute_error, r2_score
 
 from histocl import Columns, HistoclError
-from histocl.intake.labels import LabelReader, TableInput
-from histocl.targets import TARGETS, kaplan_meier
+from histocl.data.targets import TARGETS
+from histocl.data.targets import survival as kaplan_meier
+from histocl.ops.intake.labels import LabelReader, TableInput
 
 NUMBER, SURVIVAL = TARGETS["number"], TARGETS["survival"]
 

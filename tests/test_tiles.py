@@ -11,12 +11,11 @@ from synthetic import TINY_RESNET, write_patchcamelyon, write_tiles
 import histocl
 from histocl import HistoclError
 from histocl.data.classes import Classes
-from histocl.learners.methods import METHODS
-from histocl.learners.presets import resolve_settings
-from histocl.networks.resnet import TileNetwork
-from histocl.settings import NetworkSettings
-from histocl.tables.columns import Columns
-from histocl.tables.table import read_table
+from histocl.data.tables.sheet import Columns
+from histocl.data.tables.table import read_table
+from histocl.methods.catalogue import METHODS, resolve_settings
+from histocl.methods.networks.resnet import TileNetwork
+from histocl.methods.settings import NetworkSettings
 
 FLOAT = {"device": "cpu", "precision": "float32"}
 

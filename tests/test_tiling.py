@@ -19,8 +19,8 @@ from synthetic_slides import (
 
 from histocl import HistoclError
 from histocl.data.fingerprint import Scale
+from histocl.slides.quality import is_blurred
 from histocl.slides.reader import Slide
-from histocl.slides.sharpness import is_blurred
 from histocl.slides.tiling import find_tiles
 
 SCALE = Scale(mpp=0.5, tile=224)

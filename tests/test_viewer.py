@@ -9,14 +9,14 @@ import pytest
 from PIL import Image
 from synthetic_slides import PINK, TISSUE, section, write_tiff
 
-from histocl.atomic import write_text
-from histocl.discovery.selection import Input
-from histocl.features.coords import TileCoords
-from histocl.model.answers import Prediction
-from histocl.model.slide_drawing import SlideDrawing, SlideFiles
+from histocl.base.writing import write_text
+from histocl.data.features.coords import TileCoords
+from histocl.ops.answers import Prediction
+from histocl.ops.slide_drawing import SlideDrawing, SlideFiles
 from histocl.report import deep_zoom
 from histocl.report.slides_page import LIBRARY, Card, Run, viewer_library, worklist_page
-from histocl.slides.slide_file import SlideFile
+from histocl.slides.discovery import SlideFile
+from histocl.slides.selection import Input
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect

@@ -18,8 +18,8 @@ from synthetic_slides import write_slide
 
 import histocl
 from histocl import HistoclError
+from histocl.base.workers import Workers
 from histocl.slides.encoders.encoder import Encoder
-from histocl.workers import Workers
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_a_cluster_that_loses_a_worker_writes_the_files_of_a_local_run(slides, t
 
 def test_a_run_whose_workers_are_all_gone_ends_with_a_message(monkeypatch, caplog):
     monkeypatch.setenv("HISTOCL_WAIT_MINUTES", "0.01")
-    monkeypatch.setattr("histocl.workers._POLL_SECONDS", 0.05)
+    monkeypatch.setattr("histocl.base.workers._POLL_SECONDS", 0.05)
     setup = {"n_workers": 1, "processes": False, "protocol": "tcp", "dashboard_address": None}
     with LocalCluster(host="127.0.0.1", **setup) as cluster:
         pool = Workers(None, cluster.scheduler_address, "cpu", "auto")

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from histocl.threads import set_thread_defaults
+from histocl.base.process import set_thread_defaults
 
 set_thread_defaults()  # before anything imports torch
 

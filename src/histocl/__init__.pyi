@@ -1,6 +1,11 @@
-from .api.extract import extract
-from .api.extract.status import Extraction
-from .api.functions import (
+from .base.errors import HeldBack, HistoclError
+from .bench.grid import benchmark
+from .data.problems import Problem
+from .data.tables.sheet import Columns
+from .methods.strategies.base import Strategy
+from .methods.strategies.memory import Replay
+from .model import (
+    Model,
     check,
     drop,
     evaluate,
@@ -15,17 +20,12 @@ from .api.functions import (
     rollback,
     verify,
 )
-from .api.stain import stain
-from .bench.grid import benchmark
-from .errors import HeldBack, HistoclError
-from .model.answers import Prediction
-from .model.forgetting import Forgetting
-from .model.model import Model
+from .ops.answers import Prediction
+from .ops.forgetting import Forgetting
+from .ops.stain import stain
 from .slides.encoders.catalogue import encoders
-from .strategies.base import Strategy
-from .strategies.memory import Replay
-from .tables.columns import Columns
-from .tables.problems import Problem
+from .slides.extract import extract
+from .slides.extract_status import Extraction
 
 __all__ = [
     "Columns",

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from histocl.atomic import replacing
+from histocl.base.writing import replacing
 from histocl.bench.outcome import Figures
 from histocl.data.classes import Classes, spelling_key
-from histocl.scoring import intervals, metrics
+from histocl.data.targets import TARGETS, ValueTarget
+from histocl.scoring import metrics
+from histocl.scoring import metrics as intervals
 from histocl.scoring.predictions import MODES, Mode, Predictions
-from histocl.targets import TARGETS, ValueTarget
 
 CLASS_SCORES = ("accuracy", "balanced_accuracy", "auroc")
 MAIN_VALUE_SCORES = [each.guarded[0] for each in TARGETS.values() if isinstance(each, ValueTarget)]

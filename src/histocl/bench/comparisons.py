@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from histocl.bench.answers import CLASS_SCORES, Answers, mean_scores
-from histocl.scoring.intervals import bootstrap, interval
+from histocl.scoring.metrics import bootstrap, interval
 from histocl.scoring.predictions import MODES
 
 Repeat = tuple[str, int]

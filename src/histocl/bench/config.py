@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from histocl.errors import HistoclError, listing
-from histocl.settings import Count, Record
-from histocl.tables.columns import Columns
+from histocl.base.errors import HistoclError, listing
+from histocl.base.records import Record
+from histocl.data.tables.sheet import Columns
+from histocl.methods.settings import Count
 
 
 def _flat(table: Any) -> Any:

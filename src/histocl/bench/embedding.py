@@ -9,7 +9,7 @@ from sklearn.metrics import silhouette_score
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Example
-from histocl.learners.base import Answer
+from histocl.methods.learner import Answer
 
 _SCORED, _DRAWN = 2000, 500
 

@@ -6,13 +6,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from histocl.atomic import replacing, write_text
-from histocl.bench.predictions import prediction_lines
+from histocl.base.writing import replacing, write_text
+from histocl.bench.answers import Answers
 from histocl.bench.results import Run
+from histocl.bench.scenarios import Stage
+from histocl.data.tables.write import write_csv
+from histocl.methods.networks.base import NO_CLASS
 from histocl.report.benchmark_page import benchmark_page
 from histocl.report.benchmark_tables import latex_tables
 from histocl.scoring.predictions import MODES
-from histocl.tables.write import write_csv
+from histocl.scoring.scorecards import class_name
 
 Line = dict[str, Any]
 
@@ -87,3 +90,27 @@ def _matrix_lines(run: Run) -> Iterator[Line]:
                 if entry:
                     place = {"mode": mode, "after": after, "scored": scored}
                     yield asdict(run.job.cell) | place | entry
+
+
+def prediction_lines(stages: Sequence[Stage], parts: Sequence[Answers]) -> Iterator[dict[str, Any]]:
+    """A class's probability stands under its name with the task not told, and again told."""
+    classes = stages[-1].classes
+    names = [class_name(number, classes) for number in range(len(classes))]
+    pairs = dict(enumerate(classes.pairs)) | {NO_CLASS: (None, None)}
+    for part in parts:
+        untold, told, target = part.modes["class_il"], part.modes["task_il"], part.value_target
+        for row, name in enumerate(part.ids.tolist()):
+            task, truth = classes.pairs[told.truth[row]]
+            line: dict[str, Any] = {"update": stages[part.update].name, "slide_id": name}
+            line |= {"case_id": str(part.cases[row]), "task": task}
+            if target:
+                line |= zip(target.outcome_names, told.outcomes[row].tolist(), strict=True)
+                yield line | {"value": float(told.values[row])}
+                continue
+            line["truth"] = truth
+            line["answer_task"], line["answer"] = pairs[untold.choices[row]]
+            line["answer_told"] = pairs[told.choices[row]][1]
+            line |= zip(names, untold.probabilities[row].tolist(), strict=True)
+            for number in classes.members(classes.task_of[told.truth[row]]):
+                line[f"told: {names[number]}"] = float(told.probabilities[row, number])
+            yield line

@@ -9,9 +9,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold
 
+from histocl.base.errors import HistoclError, counted, listing
 from histocl.data.classes import spelling_key
-from histocl.errors import HistoclError, counted, listing
-from histocl.tables.rows import Row
+from histocl.data.tables.rows import Row
 
 Stratum = tuple[str, str]
 """A task, and a label or another name that rows with a like answer share."""

@@ -1,7 +1,7 @@
 """What one run measured. It is stored as JSON, which is how a benchmark resumes."""
 
+from histocl.base.records import Record
 from histocl.scoring.predictions import Mode
-from histocl.settings import Record
 
 Figures = dict[str, float | None]
 """``accuracy``, ``balanced_accuracy`` and ``auroc``, and any scores of other targets."""

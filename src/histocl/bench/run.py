@@ -12,6 +12,9 @@ from pathlib import Path
 import numpy as np
 import timm.optim  # noqa: F401 (here, so that no run is timed with its import)
 
+from histocl.base.errors import HistoclError
+from histocl.base.progress import quietly
+from histocl.base.runtime import Runtime, derive_seed
 from histocl.bench.answers import Answers, errors, figures, word_accuracy
 from histocl.bench.embedding import describe_features
 from histocl.bench.jobs import Job
@@ -19,23 +22,20 @@ from histocl.bench.outcome import Figures, Outcome
 from histocl.bench.scenarios import Stage
 from histocl.bench.study import Files
 from histocl.data.examples import Example
-from histocl.errors import HistoclError
-from histocl.intake.compatibility import FeatureCompatibility
-from histocl.intake.plans import Plan, examples_of
-from histocl.intake.sources import EmbeddedTiles, FeatureFiles, Source, TilePixels
-from histocl.learners.base import Answer
-from histocl.learners.gradient import GradientLearner
-from histocl.learners.methods import build_learner
-from histocl.model.recipes import new_recipe
-from histocl.model.training import Trainer
-from histocl.progress import quietly
-from histocl.runtime import Runtime, derive_seed
+from histocl.data.splits import deal
+from histocl.data.tables.rows import Row
+from histocl.methods.catalogue import build_learner
+from histocl.methods.gradient import GradientLearner
+from histocl.methods.learner import Answer
+from histocl.methods.settings import pixel_side
+from histocl.ops.intake.compatibility import FeatureCompatibility
+from histocl.ops.intake.plans import Plan, examples_of
+from histocl.ops.intake.sources import EmbeddedTiles, FeatureFiles, Source, TilePixels
+from histocl.ops.recipes import new_recipe
+from histocl.ops.training import Trainer
 from histocl.scoring.predictions import MODES, Mode, Predictions
 from histocl.scoring.predictor import Predictor
-from histocl.settings import pixel_side
 from histocl.slides.encoders.encoder import Encoder
-from histocl.tables.rows import Row
-from histocl.tables.splits import deal
 
 _ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads would share torch's random numbers
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from histocl.base.errors import HistoclError, listing
+from histocl.base.runtime import derive_seed
 from histocl.bench.config import Scenario
 from histocl.data.classes import CLASS, Classes, spelling_key
-from histocl.errors import HistoclError, listing
-from histocl.runtime import derive_seed
-from histocl.tables.rows import Row
-from histocl.tables.splits import deal
+from histocl.data.splits import deal
+from histocl.data.tables.rows import Row
 
 _PARTS = 5
 _PLAIN = Classes()

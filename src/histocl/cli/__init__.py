@@ -6,11 +6,11 @@ import logging
 import os
 import sys
 
+from histocl.base.errors import HistoclError, UsageError, speller
+from histocl.base.process import exit_on_sigterm
+from histocl.base.progress import console, log
 from histocl.cli.commands import app
 from histocl.cli.spelling import as_options
-from histocl.errors import HistoclError, UsageError, speller
-from histocl.progress import console, log
-from histocl.termination import exit_on_sigterm
 
 
 class _Notes(logging.Handler):

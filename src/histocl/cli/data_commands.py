@@ -20,7 +20,7 @@ def demo(
     encoder: Annotated[str, option("The tile encoder's name or folder.", "NAME")] = "resnet18",
 ) -> None:
     """Draw synthetic slides, learn three tasks in turn, and show what each method remembers."""
-    from histocl.demo.story import run_demo
+    from histocl.cli.demo import run_demo
 
     printing.show_demo(run_demo(folder, encoder), folder)
 

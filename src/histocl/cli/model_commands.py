@@ -160,8 +160,8 @@ def predict(
     options = {
         name: value for name, value in locals().items() if name not in ("out", "no_deep_zoom")
     }
-    from histocl.model.answers import COLUMNS
-    from histocl.model.result_tables import refuse_other_file
+    from histocl.ops.answers import COLUMNS
+    from histocl.ops.result_tables import refuse_other_file
 
     refuse_other_file(out, COLUMNS)
     predictions = histocl.predict(**options, deep_zoom=not no_deep_zoom)

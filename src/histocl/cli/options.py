@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from histocl.errors import UsageError
-from histocl.signatures import with_signature
-from histocl.tables.columns import Columns
+from histocl.base.errors import UsageError
+from histocl.base.signatures import with_signature
+from histocl.data.tables.sheet import Columns
 
 Command = Callable[..., None]
 

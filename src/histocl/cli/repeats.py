@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.core import TyperCommand, TyperOption
 
-from histocl.errors import UsageError
+from histocl.base.errors import UsageError
 
 
 class OnceCommand(TyperCommand):

@@ -16,7 +16,7 @@ _FUNCTION = re.compile(r"`histocl\.(\w+)\(\)`")
 
 
 def as_options(message: str) -> str:
-    """``Pass `slide_mpp=`.`` becomes ``Pass --slide-mpp.``; `histocl.errors` lists the forms."""
+    """``Pass `slide_mpp=`.`` becomes ``Pass --slide-mpp.``; `histocl.base.errors` lists the forms."""
     message = _COLUMN.sub(lambda found: _option(f"{found[1]}-column", ""), message)
     message = _ARGUMENT.sub(lambda found: _option(found[1], found[2]), message)
     return _FUNCTION.sub(r"`histocl \1`", message)

@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 import histocl
+from histocl.base.errors import counted, listing
 from histocl.cli import options as o
 from histocl.cli.options import option
 from histocl.cli.output import upkeep as printing
 from histocl.cli.output.learning import show_learning, show_standing
 from histocl.cli.output.tables import say
-from histocl.errors import counted, listing
 from histocl.report.wording import SUMS_REVEAL
 
 

@@ -1,1 +1,1 @@
-"""Bags, classes and examples, and the files that hold them."""
+"""Users' data: tables, features, targets and splits."""

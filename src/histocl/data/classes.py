@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from histocl.errors import HistoclError, listing
+from histocl.base.errors import HistoclError, listing
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -1,21 +1,26 @@
 """The benchmark's report, one HTML file that needs no other, and its figures for a paper."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
-from histocl.report import benchmark_figures as figures
-from histocl.report.benchmark_tables import Cell, is_share, main_tables, score_title
+from histocl.report.benchmark_tables import Cell, MainTable, is_share, main_tables, score_title
 from histocl.report.figures import saved
-from histocl.report.rendering import render
+from histocl.report.pages import render
 from histocl.report.wording import MODE_TITLES, MODES_EXPLAINED, VALUE_TITLES
 
 _MODES = {mode: f"task {title}" for mode, title in MODE_TITLES.items()}
 
 Keep = Callable[[str, Callable[[], Figure]], bytes]
+_MARKERS = "os^Dv"
+_PANELS_A_ROW = 5
 
 
 def benchmark_page(results: Mapping[str, Any]) -> tuple[str, dict[str, bytes]]:
@@ -29,7 +34,7 @@ def benchmark_page(results: Mapping[str, Any]) -> tuple[str, dict[str, bytes]]:
         return png
 
     tables = main_tables(results)
-    summaries = [(t, keep(t.title, "", "scores", partial(figures.intervals, t))) for t in tables]
+    summaries = [(t, keep(t.title, "", "scores", partial(_draw_intervals, t))) for t in tables]
     sections = [
         _section(s, results, partial(keep, s["scenario"], f"by-{s['folds']}-" * bool(s["folds"])))
         for s in results["scenarios"]
@@ -76,12 +81,12 @@ def _section(scenario: Mapping[str, Any], results: Mapping[str, Any], keep: Keep
             (line, score_title(line["score"], scenario), _difference(line))
             for line in scenario["comparisons"]
         ],
-        "curves": keep("curves", partial(figures.curves, so_far, updates, y)),
+        "curves": keep("curves", partial(_draw_curves, so_far, updates, y)),
         "matrices": {
-            modes[mode]: keep(f"matrix-{mode}", partial(figures.matrices, each))
+            modes[mode]: keep(f"matrix-{mode}", partial(_draw_matrices, each))
             for mode, each in matrices.items()
         },
-        "maps": keep("tsne", partial(figures.maps, points, first["groups"])) if points else None,
+        "maps": keep("tsne", partial(_draw_maps, points, first["groups"])) if points else None,
         "searched": [r for r in own if r["search"] and r["seed"] == results["config"]["seeds"][0]],
     }
 
@@ -99,3 +104,89 @@ def _mean_matrix(runs: Sequence[Mapping[str, Any]], mode: str) -> np.ndarray:
 def _mean_so_far(matrix: np.ndarray) -> np.ndarray:
     learned = np.tri(len(matrix), dtype=bool) & ~np.isnan(matrix)
     return np.ma.array(matrix, mask=~learned).mean(1).filled(np.nan)
+
+
+def _draw_intervals(table: MainTable) -> Figure:
+    """A panel for each of the table's columns, with each method's mean and 95% interval."""
+    size = 1.8 + 2.6 * len(table.columns), 1.1 + 0.26 * len(table.rows)
+    figure = Figure(size, layout="constrained")
+    row = figure.subplots(1, len(table.columns), sharey=True, squeeze=False)[0]
+    for place, (axes, title) in enumerate(zip(row, table.columns, strict=True)):
+        for height, cells in enumerate(table.rows.values()):
+            cell = cells[place]
+            numbers = np.array([cell.mean, *(cell.interval or ())], dtype=float)
+            numbers *= 100 if is_share(cell.name) else 1
+            axes.plot(numbers, [height] * len(numbers), "o-C0", markersize=4, markevery=[0])
+        axes.set_title(textwrap.fill(title, 30), size=9)
+        axes.grid(alpha=0.3)
+    row[0].set_yticks(range(len(table.rows)), [textwrap.shorten(name, 50) for name in table.rows])
+    row[0].set_ylim(len(table.rows) - 0.5, -0.5)
+    return figure
+
+
+def _draw_curves(
+    panels: Mapping[str, Mapping[str, np.ndarray]], updates: Sequence[str], y: str
+) -> Figure:
+    """``panels[title][method]`` holds the ``[U]`` scores, in percent, after each update."""
+    methods = list(next(iter(panels.values())))
+    figure = Figure((3 + 4.5 * len(panels), max(4, 0.2 * len(methods))), layout="constrained")
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (title, lines) in zip(row, panels.items(), strict=True):
+        for number, scores in enumerate(lines.values()):
+            axes.plot(scores, _style(number), color=_colour(number), markersize=4)
+        axes.set_xticks(range(len(updates)), [textwrap.fill(name, 12) for name in updates], size=8)
+        axes.set(title=title, xlabel="after the update")
+        axes.grid(alpha=0.3)
+    row[0].set_ylabel(y)
+    figure.legend(row[0].lines, methods, loc="outside right upper", frameon=False)
+    return figure
+
+
+def _draw_matrices(scores: Mapping[str, np.ndarray]) -> Figure:
+    """Each method's ``[U, U]`` scores in percent, with NaN where there is none."""
+    figure = Figure(layout="constrained")
+    for axes, matrix in zip(_panels(figure, list(scores)), scores.values(), strict=True):
+        axes.imshow(matrix, cmap="Blues", vmin=0, vmax=100)
+        numbers = range(len(matrix)), [str(n + 1) for n in range(len(matrix))]
+        axes.set_xticks(*numbers)
+        axes.set_yticks(*numbers)
+        for (i, j), score in np.ndenumerate(matrix):
+            if len(matrix) <= 10 and not np.isnan(score):
+                ink = "white" if score > 60 else "black"
+                axes.text(j, i, f"{score:.0f}", ha="center", va="center", color=ink, size=8)
+    figure.supxlabel("the update that is scored", size=9)
+    figure.supylabel("after the update", size=9)
+    return figure
+
+
+def _draw_maps(points: Mapping[str, np.ndarray], groups: Sequence[str]) -> Figure:
+    """Each title's ``[B, 3]`` points: x, y and the number of a group."""
+    figure = Figure(layout="constrained")
+    for axes, found in zip(_panels(figure, list(points)), points.values(), strict=True):
+        colours = [_colour(int(group)) for group in found[:, 2]]
+        axes.scatter(found[:, 0], found[:, 1], 5, colours, linewidths=0)
+        axes.set(xticks=[], yticks=[])
+    dots = [Line2D([], [], marker="o", linestyle="", color=_colour(n)) for n in range(len(groups))]
+    across = 2 * min(len(points), 4)
+    figure.legend(dots, groups, loc="outside lower center", ncols=across, frameon=False)
+    return figure
+
+
+def _panels(figure: Figure, titles: Sequence[str]) -> Iterator[Axes]:
+    columns = min(len(titles), _PANELS_A_ROW)
+    rows = math.ceil(len(titles) / columns)
+    figure.set_size_inches(2.3 * columns + 0.3, 2.4 * rows + 0.5)
+    for number, title in enumerate(titles, start=1):
+        axes = figure.add_subplot(rows, columns, number)
+        axes.set_title("\n".join(textwrap.fill(line, 30) for line in title.splitlines()), size=9)
+        yield axes
+
+
+def _colour(number: int) -> str:
+    return f"C{number % 10}"
+
+
+def _style(number: int) -> str:
+    """Colours repeat after ten lines, so the marker and the dashes change then."""
+    turn = number // 10
+    return _MARKERS[turn % len(_MARKERS)] + ("-", "--", ":")[turn % 3]

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from histocl.features.coords import TileCoords
-from histocl.progress import track
+from histocl.base.progress import track
+from histocl.data.features.coords import TileCoords
 from histocl.report.heatmap import write_jpeg
 from histocl.slides.reader import Slide
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from histocl.data.ownership import MARK
-from histocl.features.coords import TileCoords
+from histocl.base.writing import MARK
+from histocl.data.features.coords import TileCoords
 from histocl.report.tile_maps import TileMap
 
 PIXELS = 1400

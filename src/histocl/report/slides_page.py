@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from histocl.data.ownership import MARK
-from histocl.features.coords import TileCoords
+from histocl.base.writing import MARK
+from histocl.data.features.coords import TileCoords
+from histocl.data.targets import find_target
 from histocl.report import heatmap
 from histocl.report.deep_zoom import PIECE, Pyramid
-from histocl.report.rendering import render
+from histocl.report.pages import render
 from histocl.report.tile_maps import TileMap
-from histocl.targets import find_target
 
 LIBRARY, GROUND = "openseadragon.min.js", "slide.jpg"
 

@@ -1,12 +1,16 @@
-"""What a heatmap shows: each tile's place on a colour scale that is the same for every slide."""
+"""What a heatmap shows, on a scale that is the same for every slide; and its overlay for QuPath."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
+from histocl.base.writing import MARK, replacing
 from histocl.data.classes import VALUE
-from histocl.features.coords import TileCoords
+from histocl.data.features.coords import TileCoords
 
 TOP_TILES = 20
 _NEIGHBOURS = 0.2
@@ -71,3 +75,28 @@ def attention_map(task: str, shares: np.ndarray) -> TileMap:
     shades = np.log2(shares.clip(1e-30)) / 2
     legend = "1 or less", "2", "4 or more"
     return TileMap(task, "attention", f"{task}/attention", shares, shades, legend)
+
+
+def write_geojson(
+    path: Path, coords: TileCoords, scores: np.ndarray, named: Mapping[str, np.ndarray] = {}
+) -> None:
+    """A square for each tile, with the ``[N]`` measurements ``score`` and ``named``.
+
+    QuPath counts level-0 pixels from the corner of the bounds.
+    """
+    columns = {"score": scores, **named}
+    corners, side = coords.corners - (coords.bounds or (0, 0))[:2], round(coords.side)
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        # Written tile by tile, since millions of them would not fit in memory as objects.
+        file.write(f'{{"type": "FeatureCollection", "note": "{MARK}", "features": [')
+        for row in range(len(scores)):
+            x, y = corners[row].tolist()
+            ring = [[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]
+            measured = {name: float(str(column[row])) for name, column in columns.items()}
+            feature = {
+                "type": "Feature",
+                "geometry": {"type": "Polygon", "coordinates": [ring]},
+                "properties": {"objectType": "tile", "measurements": measured},
+            }
+            file.write(("," if row else "") + "\n" + json.dumps(feature, separators=(",", ":")))
+        file.write("\n]}\n")

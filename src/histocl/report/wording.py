@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from histocl.errors import counted, listing
+from histocl.base.errors import counted, listing
 
 MODE_TITLES = {"class_il": "not told", "task_il": "told"}
 MODES = tuple(MODE_TITLES)

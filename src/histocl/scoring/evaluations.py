@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from histocl.data.targets import ValueTarget, find_target
 from histocl.scoring.metrics import mean_of_defined
 from histocl.scoring.predictions import MODES, Predictions
 from histocl.scoring.predictor import Predictor
 from histocl.scoring.scorecards import class_name, scorecard
-from histocl.targets import ValueTarget, find_target
 
 SMALL = 20
 """A group of fewer patients is marked as small."""

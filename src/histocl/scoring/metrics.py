@@ -1,10 +1,18 @@
-"""Scores, as fractions. One that the examples cannot define is None."""
+"""Scores as fractions, and their intervals from resampling patients."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
 _BINS = 10
+_RESAMPLES = 1000
+_NUMBERS_AT_ONCE = 2**21
+
+
+Measure = Callable[[np.ndarray], dict[str, np.ndarray]]
+"""Takes ``[R, B]`` counts of each row, and gives each score ``[R]``, NaN where it is undefined."""
 
 
 def balanced_accuracy(truth: np.ndarray, choices: np.ndarray) -> float:
@@ -59,3 +67,67 @@ def transfer(
     return {
         name: mean_of_defined(x for x in found if not np.isnan(x)) for name, found in steps.items()
     }
+
+
+def resample(
+    truth: np.ndarray, choices: np.ndarray, probabilities: np.ndarray, cases: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Accuracy, balanced accuracy and AUROC of each resample, ``[R]``; NaN where undefined.
+
+    ``probabilities`` is ``[B, C]`` and the rest ``[B]``.
+    """
+    return bootstrap(partial(weighted, truth, choices, probabilities), cases)
+
+
+def bootstrap(measure: Measure, cases: np.ndarray) -> dict[str, np.ndarray]:
+    """Each score ``[R]``, over resamples of the patients that the ``[B]`` rows belong to.
+
+    The draws follow from ``cases`` alone, so two models' figures on the same rows can be subtracted
+    resample by resample.
+    """
+    names, owners = np.unique(cases, return_inverse=True)
+    chance, found = np.random.default_rng(0), defaultdict(list)
+    step = max(1, _NUMBERS_AT_ONCE // len(cases))
+    for start in range(0, _RESAMPLES, step):
+        even = np.full(len(names), 1 / len(names))
+        draws = chance.multinomial(len(names), even, min(step, _RESAMPLES - start))
+        for name, values in measure(draws[:, owners].astype(float)).items():
+            # One patient shows nothing of how patients differ.
+            found[name].append(values if len(names) > 1 else np.full(len(values), np.nan))
+    return {name: np.concatenate(parts) for name, parts in found.items()}
+
+
+def weighted(
+    truth: np.ndarray, choices: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The three figures, ``[R]``, with each row counted as often as ``weights`` ``[R, B]`` say."""
+    present, weights = np.unique(truth), weights.astype(float)
+    member, right = truth[:, None] == present, choices == truth
+    with np.errstate(invalid="ignore"):
+        recalls = weights @ (member & right[:, None]) / (weights @ member)
+        areas = np.stack([_area(truth == c, probabilities[:, c], weights) for c in present], 1)
+        return {
+            "accuracy": weights @ right / weights.sum(1),
+            "balanced_accuracy": _mean_of_defined(recalls),
+            "auroc": _mean_of_defined(areas),
+        }
+
+
+def interval(values: np.ndarray) -> list[float] | None:
+    """The central 95% of the resamples that have a value."""
+    defined = values[~np.isnan(values)]
+    return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
+
+
+def _area(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted share of (positive, negative) pairs in the right order; a tie counts half."""
+    from scipy.sparse import csr_array
+
+    levels = np.unique(scores, return_inverse=True)[1]
+    by_level = csr_array((np.ones(len(levels)), (np.arange(len(levels)), levels)))
+    yes, no = (weights * positive) @ by_level, (weights * ~positive) @ by_level
+    return (yes * (no.cumsum(1) - no / 2)).sum(1) / (yes.sum(1) * no.sum(1))
+
+
+def _mean_of_defined(values: np.ndarray) -> np.ndarray:
+    return np.nansum(values, 1) / (~np.isnan(values)).sum(1)

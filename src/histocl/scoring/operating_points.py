@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
+from histocl.base.errors import UsageError
+from histocl.base.records import Record
 from histocl.data.classes import spelling_key
-from histocl.errors import UsageError
-from histocl.settings import Record
 
 Measure = Literal["sensitivity", "specificity"]
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from histocl.data.classes import Classes
 from histocl.data.examples import Example
-from histocl.learners.base import Answer, Learner
-from histocl.networks.base import NO_CLASS
-from histocl.scoring import intervals, metrics
+from histocl.methods.learner import Answer, Learner
+from histocl.methods.networks.base import NO_CLASS
+from histocl.scoring import metrics
+from histocl.scoring import metrics as intervals
 from histocl.scoring.predictor import Predictor
 
 Mode = Literal["class_il", "task_il"]

@@ -7,11 +7,11 @@ from itertools import groupby
 
 import numpy as np
 
+from histocl.base.progress import track
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, in_batches
-from histocl.features.long_bags import Tiles
-from histocl.learners.base import Answer, Learner
-from histocl.progress import track
+from histocl.data.features.bags import Tiles
+from histocl.methods.learner import Answer, Learner
 from histocl.scoring.operating_points import OperatingPoint
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from histocl.data.classes import Classes
-from histocl.networks.base import NO_CLASS
-from histocl.scoring.intervals import Measure, bootstrap, interval
+from histocl.data.targets import ValueTarget, find_target
+from histocl.methods.networks.base import NO_CLASS
+from histocl.scoring.metrics import Measure, bootstrap, interval
 from histocl.scoring.predictions import MODES, Mode, Predictions
 from histocl.scoring.predictor import Predictor
-from histocl.targets import ValueTarget, find_target
 
 ROUTED = "routed"
 """For a task that answers with values: the share of its slides that it is asked, when not told."""

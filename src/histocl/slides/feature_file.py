@@ -9,15 +9,15 @@ from typing import Any
 import h5py
 import numpy as np
 
-from histocl.atomic import replacing
+from histocl.base.errors import HistoclError
+from histocl.base.writing import replacing
+from histocl.data.features.bags import FORMAT
 from histocl.data.fingerprint import Fingerprint, Scale
-from histocl.errors import HistoclError
-from histocl.features.bags import FORMAT
+from histocl.slides.discovery import SlideFile
 from histocl.slides.embedding import embed_tiles
 from histocl.slides.encoders.encoder import Encoder
 from histocl.slides.quality import Quality
 from histocl.slides.reader import Slide
-from histocl.slides.slide_file import SlideFile
 from histocl.slides.tiling import Tiling
 from histocl.slides.tissue import TISSUE_RULE
 

@@ -127,7 +127,9 @@ def _packed(result: object, shared: memoryview) -> tuple[bytes, list[int]]:
 def _serve() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # a death by them would pass for a damaged slide
         signal.signal(stop, signal.SIG_IGN)
-    from histocl.slides.decoding import Decoder  # so that only this process loads the codecs
+    from histocl.slides.backends.decoder import (
+        Decoder,  # so that only this process loads the codecs
+    )
 
     logging.disable()  # tifffile's remarks on odd files
     decoder, answers = Decoder(), os.fdopen(os.dup(1), "wb")

@@ -1,5 +1,6 @@
 """A whole slide image with a trusted scale."""
 
+import io
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -7,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image, ImageCms
+from torch.nn import functional as F
 
+from histocl.base.errors import HistoclError
 from histocl.data.fingerprint import is_plausible
-from histocl.errors import HistoclError
-from histocl.slides.backends.base import Layout, Unreadable
-from histocl.slides.formats import Unsupported
+from histocl.slides.backends.base import Layout, Unreadable, Unsupported
 from histocl.slides.isolation import Crash, IsolatedDecoder
-from histocl.slides.resampling import resampled, to_srgb
 
 _MOST_PIXELS = 250 * 10**9
 _PIXELS_A_CALL = 2**21
@@ -164,3 +166,26 @@ class Slide:
 
 def _alike(one: float, other: float) -> bool:
     return math.isclose(one, other, rel_tol=0.05)
+
+
+def resampled(region: np.ndarray, box: float, pixels: int) -> np.ndarray:
+    """The first ``box`` pixels each way of ``[S, S, 3]`` uint8, as a new ``[pixels, pixels, 3]``.
+
+    This is Pillow's bicubic filter, which torch runs about nine times faster.
+    """
+    if math.isclose(box, pixels):
+        return region[:pixels, :pixels].copy()
+    image = torch.from_numpy(np.require(region, requirements="W"))[None].permute(0, 3, 1, 2)
+    # A factor, unlike a size, can stand for a box that ends within a pixel.
+    factor = pixels / box * (1 + 1e-12)
+    scaled = F.interpolate(image, scale_factor=factor, mode="bicubic", antialias=True)
+    return scaled[0, :, :pixels, :pixels].permute(1, 2, 0).numpy()
+
+
+def to_srgb(profile: bytes) -> Callable[[np.ndarray], np.ndarray]:
+    """The conversion of ``[H, W, 3]`` uint8 from an ICC profile. A bad one raises OSError."""
+    source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+    intent = ImageCms.Intent(source.profile.rendering_intent)
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB"))
+    transform = ImageCms.ImageCmsTransform(source, srgb, "RGB", "RGB", intent)
+    return lambda pixels: np.asarray(transform.apply(Image.fromarray(pixels)))

@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from histocl.base.errors import HistoclError
 from histocl.data.fingerprint import Fingerprint
-from histocl.errors import HistoclError
-from histocl.tables import patchcamelyon
+from histocl.data.tables import patchcamelyon
 
 
 def read_tile(path: Path) -> np.ndarray:

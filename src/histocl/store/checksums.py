@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 from typing import Any, TypeVar
 
-from histocl.errors import HistoclError
-from histocl.settings import Record
+from histocl.base.errors import HistoclError
+from histocl.base.records import Record
 from histocl.store.files import Files
 
 FORMAT = 3

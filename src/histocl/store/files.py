@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from histocl.atomic import PARTIAL, PRIVATE_FILE, PRIVATE_FOLDER, replacing
-from histocl.errors import HistoclError
+from histocl.base.errors import HistoclError
+from histocl.base.writing import PARTIAL, PRIVATE_FILE, PRIVATE_FOLDER, replacing
 
 _MOST_BYTES = {".json": 2**29, ".safetensors": 2**33}
 _MOST_OTHER_BYTES = 2**28

@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from histocl.errors import HistoclError, listing
+from histocl.base.errors import HistoclError, listing
 from histocl.store.checksums import ChangedMeanwhile, DamagedFile, read_checked, with_checksum
 from histocl.store.files import DiskFiles, Files, MemoryFiles
 from histocl.store.manifest import Head, Manifest
 from histocl.store.tensors import TENSORS, StoredState, write_part
 
 if TYPE_CHECKING:
-    from histocl.learners.base import State
+    from histocl.methods.learner import State
 
 POINTER, CARD = "current.json", "MODEL_CARD.md"
 _VERSIONS, _REPORTS = "versions", "reports"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from histocl.base.records import Record
 from histocl.data.classes import spelling_key
-from histocl.settings import Record
 
 Identity = tuple[str, str]
 """(the id of a slide or tile, its patient)."""

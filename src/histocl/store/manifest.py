@@ -7,15 +7,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainSerializer, StringConstraints, model_validator
 
+from histocl.base.records import Record
 from histocl.data.classes import CLASS, Classes, spelling_key
-from histocl.data.fingerprint import Fingerprint, Scale
-from histocl.data.tissue_choice import TissueChoice
+from histocl.data.fingerprint import Fingerprint, Scale, TissueChoice
+from histocl.data.tables.sheet import Columns
+from histocl.data.targets import TARGETS
 from histocl.scoring.operating_points import OperatingPoint
-from histocl.settings import Record
 from histocl.store.checksums import Stored, sha256
 from histocl.store.ledger import ROLES, Identity, LedgerRow
-from histocl.tables.columns import Columns
-from histocl.targets import TARGETS
 
 MOST_WIDTH, MOST_CLASSES, MOST_UPDATES = 2**16, 5_000, 10_000
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from histocl.base.errors import counted
 from histocl.cli.output.tables import say, show_table
-from histocl.errors import counted
 from histocl.report.benchmark_tables import main_tables
 from histocl.report.wording import MODES_EXPLAINED
 

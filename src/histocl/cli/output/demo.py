@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from histocl.cli.output.tables import percent, say, show_table
 
 if TYPE_CHECKING:
-    from histocl.demo.story import Retention
+    from histocl.cli.demo import Retention
 
 
 def show_demo(results: Sequence["Retention"], folder: Path) -> None:

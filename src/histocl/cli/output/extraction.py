@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from histocl.base.errors import counted
 from histocl.cli.output.tables import say, show_table
-from histocl.errors import counted
 
 if TYPE_CHECKING:
     from histocl import Extraction

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import histocl
+from histocl.base.errors import counted, listing
 from histocl.cli.output.tables import say, show_table
-from histocl.errors import counted, listing
 from histocl.report import wording
 
 

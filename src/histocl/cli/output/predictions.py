@@ -4,9 +4,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from histocl.errors import counted
-from histocl.progress import log
-from histocl.tables.write import csv_text, write_csv
+from histocl.base.errors import counted
+from histocl.base.progress import log
+from histocl.data.tables.write import csv_text, write_csv
 
 
 def write_predictions(table: Sequence[Sequence[object]], out: Path | None) -> None:

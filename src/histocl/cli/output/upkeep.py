@@ -4,10 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from histocl.base.errors import counted, listing
 from histocl.cli.output.tables import say, show_table
-from histocl.errors import counted, listing
+from histocl.methods.settings import pixel_side
 from histocl.report.wording import task_notes, taught
-from histocl.settings import pixel_side
 
 if TYPE_CHECKING:
     from histocl import Forgetting, Problem

@@ -11,10 +11,9 @@ from pydicom.encaps import generate_fragments, parse_basic_offsets
 from pydicom.errors import InvalidDicomError
 from pydicom.uid import JPEGBaseline8Bit
 
-from histocl.slides.backends.base import Pair
+from histocl.slides.backends.base import Pair, Unsupported, conversion
 from histocl.slides.backends.jpeg import is_ycbcr
 from histocl.slides.backends.levels import possible_downsamples
-from histocl.slides.formats import Unsupported, conversion
 
 _NOT_DICOM = (InvalidDicomError, OSError, EOFError, ValueError, struct.error)
 

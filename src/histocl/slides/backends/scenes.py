@@ -8,12 +8,17 @@ from PIL import Image
 from tifffile import TiffFile, TiffPage
 
 from histocl.data.fingerprint import is_plausible
-from histocl.slides.backends.base import Pair
+from histocl.slides.backends.base import SPLIT, Pair, Unsupported
 from histocl.slides.backends.levels import possible_downsamples
-from histocl.slides.backends.pages import Planes, Pyramid, coarseness, size_of, tile_size
-from histocl.slides.backends.pixel_size import pixel_sizes
+from histocl.slides.backends.pages import (
+    Planes,
+    Pyramid,
+    coarseness,
+    pixel_sizes,
+    size_of,
+    tile_size,
+)
 from histocl.slides.backends.tiff import TiffBackend, is_readable
-from histocl.slides.formats import SPLIT, Unsupported
 
 _MOST_COMPARED = 16  # a smaller image of the scan's shape is taken for a level unseen
 _MOST_LABEL_PIXELS, _FINEST_MACRO = 2048**2, 4  # the latter in µm/px

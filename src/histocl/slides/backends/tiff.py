@@ -12,11 +12,16 @@ import numpy as np
 import simplejpeg
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage
 
-from histocl.slides.backends.base import Layout, Pair, Region, Unreadable, refuse_huge
+from histocl.slides.backends.base import Layout, Pair, Region, Unreadable, Unsupported, refuse_huge
 from histocl.slides.backends.jpeg import STORED_AS_RGB, is_ycbcr
-from histocl.slides.backends.pages import DYES, Planes, Pyramid, tile_size
-from histocl.slides.backends.pixel_size import magnification, pixel_sizes
-from histocl.slides.formats import Unsupported
+from histocl.slides.backends.pages import (
+    DYES,
+    Planes,
+    Pyramid,
+    magnification,
+    pixel_sizes,
+    tile_size,
+)
 
 _CACHE_PIXELS, _LEAST_CACHED = 2**24, 16
 _CONVERTING = (COMPRESSION.JPEG, 33003, 33004, 33005, 34712)  # and JPEG 2000: they undo YCbCr

@@ -11,15 +11,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from histocl.data.encoder_names import identify
-from histocl.data.fingerprint import IN_SRGB, Fingerprint
-from histocl.errors import HistoclError, counted
-from histocl.hub import fetching
-from histocl.progress import log
-from histocl.runtime import Runtime, seeded, to_device
+from histocl.base.errors import HistoclError, counted
+from histocl.base.hub import fetching
+from histocl.base.progress import log
+from histocl.base.runtime import Runtime, seeded, to_device
+from histocl.data.fingerprint import IN_SRGB, Fingerprint, identify
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
-from histocl.slides.encoders.loading import load
-from histocl.slides.encoders.tuning import settle_weights
+from histocl.slides.encoders.loading import load, settle_weights
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")

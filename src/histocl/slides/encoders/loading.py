@@ -6,15 +6,16 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from histocl.hub import timm_model, transformers_model
+from histocl.base.hub import timm_model, transformers_model
 from histocl.slides.encoders.catalogue import CLIP, IMAGENET, Colours, EncoderRecord, Pooling
-from histocl.slides.encoders.tuning import fold_batch_norms, join_stem
 
 _SIDE = 224
 
@@ -156,3 +157,41 @@ def _digest(tensor: Tensor) -> bytes:
 def _hash(digests: Iterable[bytes]) -> str:
     """Of the values alone, since libraries rename and reorder their layers."""
     return hashlib.sha256(b"".join(sorted(digests))).hexdigest()[:16]
+
+
+def fold_batch_norms(resnet: nn.Module) -> None:
+    """In timm's ResNets, a batch norm that is declared right after a convolution is run so too."""
+    for module in list(resnet.eval().modules()):
+        for (first, conv), (second, norm) in pairwise(list(module.named_children())):
+            if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
+                setattr(module, first, fuse_conv_bn_eval(conv, norm))
+                setattr(module, second, nn.Identity())
+
+
+class _Stem(nn.Sequential):
+    """On a CPU it takes one image at a time, whose large first map then stays in the cache."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        run = super().forward
+        return (
+            torch.cat([run(image) for image in images.split(1)]) if images.is_cpu else run(images)
+        )
+
+
+def join_stem(resnet: nn.Module) -> None:
+    """Run a timm ResNet's layers up to its first pooling as one. Its stages give what they did."""
+    names = "conv1", "bn1", "act1", "maxpool"
+    stem = _Stem(*map(resnet.get_submodule, names))
+    for name in names:
+        setattr(resnet, name, nn.Identity())
+    resnet.conv1 = stem
+
+
+def settle_weights(model: nn.Module, device: torch.device, bfloat16: bool) -> None:
+    """Give the weights, once, the type and layout that each batch would convert them to."""
+    model.eval().requires_grad_(False).to(device)
+    for module in model.modules():
+        if type(module) is nn.Conv2d:
+            module.weight.data = module.weight.contiguous(memory_format=torch.channels_last)
+        if bfloat16 and type(module) in (nn.Conv2d, nn.Linear):
+            module.bfloat16()

@@ -1,1 +1,0 @@
-"""The public functions, each named after its command."""

@@ -1,0 +1,1 @@
+"""What every package needs: errors, progress, safe writing, devices and workers."""

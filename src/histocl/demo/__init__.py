@@ -1,1 +1,0 @@
-"""A short tour on synthetic slides."""

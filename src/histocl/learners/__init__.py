@@ -1,1 +1,0 @@
-"""Things that learn updates and predict: the gradient loop and the panel."""

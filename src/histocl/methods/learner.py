@@ -1,0 +1,162 @@
+"""All that a `Model` knows of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from histocl.data.classes import Classes
+from histocl.data.examples import Example, Update
+from histocl.data.features.bags import LongBag, Tiles
+
+State = Mapping[str, Mapping[str, Tensor]]
+"""Named parts, each a set of named tensors and each stored as one file."""
+Tensors = Mapping[str, Tensor]
+
+
+def needed_to_predict(part: str) -> bool:
+    """Whether `Learner.load_state` reads this part even when it is not to resume."""
+    return part.partition("-")[0] not in ("strategy", "sums")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a learner says of one input.
+
+    ``probabilities`` is ``[C]``, in float64 so that confident answers do not tie. ``choice`` is a
+    class number, or None where greedy decoding spelled no known class. ``strangeness`` is above 1
+    for an unfamiliar input, and ``tile_scores`` is ``[N]``; both are None for a method that has
+    none. ``features`` ``[F]`` is what the classifier saw. ``value`` is the answer of the told or
+    chosen task, if its target is no class. ``class_tile_scores`` ``[N, K]`` has a column for each
+    class of that task, on a scale that means the same on every slide.
+    """
+
+    probabilities: Tensor
+    choice: int | None
+    strangeness: float | None = None
+    tile_scores: Tensor | None = None
+    features: Tensor | None = None
+    value: float | None = None
+    class_tile_scores: Tensor | None = None
+
+
+class Learner(ABC):
+    """Learns updates one at a time. It draws random numbers from its own seed alone.
+
+    The attributes say what it can do, so that no other code needs to know its name.
+    """
+
+    tile_score: str | None = None
+    """What its tile scores are, in a sentence for a heatmap's page; None if it gives none."""
+
+    independent: bool = False
+    """Whether all that it holds of a task depends on that task's data alone; see `adopt`."""
+
+    pools_tasks: bool = False
+    """Whether `adopt` can add a task to one that it knows already."""
+
+    learns_values: bool = False
+    """Whether it learns targets other than a class."""
+
+    validates_values: bool = True
+    """Whether it has a use for validation rows in such a task. If not, none are set aside."""
+
+    flags_unfamiliar: bool = False
+    """Whether its answers have a strangeness."""
+
+    needs_earlier_data: bool = False
+    """Whether each update must bring all earlier ones again."""
+
+    reads_names: bool = False
+    """Whether its weights depend on how tasks and labels are spelled."""
+
+    def fetch(self) -> None:  # noqa: B027 (most learners need nothing)
+        """Load the pretrained models that learning will need, so that a failure comes early."""
+
+    @abstractmethod
+    def learn(self, update: Update) -> None:
+        """Learn from the update's examples alone."""
+
+    @abstractmethod
+    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
+        """Choose among the classes of the told task number, or among all."""
+
+    def predict(self, item: Tensor, task: int | None = None) -> Answer:
+        """`predict_many` for one input, with tile scores if the method has any."""
+        return self.predict_many([item], task)[0]
+
+    def predict_both(self, items: Sequence[Tensor], task: int) -> tuple[list[Answer], list[Answer]]:
+        """`predict_many` with the task not told, and told. The two may share their work."""
+        return self.predict_many(items), self.predict_many(items, task)
+
+    def read(self, item: Tiles) -> Callable[[int | None], Answer]:
+        """`predict` for one input and any tasks, which may share their work."""
+        return partial(self.predict, item.whole() if isinstance(item, LongBag) else item)
+
+    def adopt(self, other: Self, task: int, classes: Classes) -> None:
+        """Take over the task number ``task`` of another learner with the same settings.
+
+        Only for an ``independent`` learner; ``other`` was loaded to resume, and is not used again.
+        ``classes`` are all that this one knows afterwards. They hold the task and its labels under
+        the same names, though the labels may stand in another order if it is pooled.
+        """
+        raise NotImplementedError
+
+    def value_spread(self, task: int) -> tuple[float, float]:
+        """The mean and standard deviation of a task's values over all its training examples."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def state(self) -> State:
+        """Everything learned so far."""
+
+    def changed_state(self, update: Update) -> State:
+        """At least those parts of `state` that the update, just learned, has changed."""
+        return self.state()
+
+    @abstractmethod
+    def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:
+        """Take back a `state`, given the classes known after each update.
+
+        Unless ``resume`` is true, the parts that only further learning needs are not read.
+        """
+
+    def kept(self) -> Sequence[Example]:
+        """The examples that the learner stores."""
+        return []
+
+
+def nest(**groups: Tensors) -> dict[str, Tensor]:
+    """Prefix each group's names with its own."""
+    return {f"{group}.{name}": t for group, found in groups.items() for name, t in found.items()}
+
+
+def group(state: Tensors, name: str) -> dict[str, Tensor]:
+    """One group that `nest` was given; empty if there was none of that name."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}
+
+
+def take(
+    state: Tensors, name: str, dtype: torch.dtype, *shape: int | None, least: float | None = None
+) -> Tensor:
+    """A stored tensor, which must be finite and of this type and shape; None is any length."""
+    found = state[name]
+    fits = found.ndim == len(shape) and all(
+        wanted in (None, length) for wanted, length in zip(shape, found.shape, strict=True)
+    )
+    if found.dtype != dtype or not fits:
+        raise ValueError(f"{name} is {found.dtype} {list(found.shape)}, not {dtype} {list(shape)}")
+    if not found.isfinite().all() or (least is not None and (found < least).any()):
+        raise ValueError(f"{name} holds a number that is not finite or is too low")
+    return found
+
+
+def fill(module: nn.Module, state: Tensors, dtype: torch.dtype) -> None:
+    """Give a module its stored weights, each checked by `take`."""
+    own = module.state_dict()
+    module.load_state_dict({name: take(state, name, dtype, *own[name].shape) for name in own})

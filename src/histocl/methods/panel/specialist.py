@@ -1,0 +1,305 @@
+"""A small attention network for some of one task's classes, and how it is trained."""
+
+import copy
+import math
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from histocl.base.progress import track
+from histocl.base.runtime import seeded, to_device
+from histocl.data.examples import Example, balancing_weights, in_batches, random_tiles
+from histocl.data.features.bags import Tiles
+from histocl.methods.learner import Tensors, fill, group, nest, take
+from histocl.methods.networks.base import NO_CLASS
+from histocl.methods.networks.standardiser import Standardiser
+from histocl.methods.panel.random_features import RandomFeatures
+from histocl.methods.settings import SpecialistSettings
+
+_STEPS_PER_ROUND = (10, 200)
+_TILES_PER_STEP = 64  # at least, so that bags of one do not learn from a handful of tiles a step
+_MOST_TILES_PER_STEP, _LEAST_BAGS = 8192, 4  # long bags share a step with fewer others
+_CHUNK = 4096
+_HELD_BYTES = 2**29
+_PROBES = 32  # bags of each class on which the background is sought
+_NEARLY_ALL = 0.8
+
+
+class GatedAttention(nn.Module):
+    """M independent members, each of which weighs a bag's tiles and averages their evidence."""
+
+    def __init__(self, inputs: int, classes: int, members: int, width: int, dropout: float) -> None:
+        super().__init__()
+        self.members, self.dropout = members, dropout
+        gate = max(1, width // 2)
+        self.hidden = nn.Linear(inputs, members * width)
+        self.gates = _uniform(members, width, 2 * gate)
+        self.gate_bias = nn.Parameter(torch.zeros(members, 1, 2 * gate))
+        self.attention = _uniform(members, gate, 1)
+        self.evidence = _uniform(members, width, classes)
+        self.bias = nn.Parameter(torch.zeros(members, 1, classes))
+
+    def read_tiles(self, tiles: Tensor) -> Tensor:
+        """``[N, D]`` to ``[M, N, 1 + C]``: each tile's attention logit, then its class logits."""
+        hidden = self.hidden(tiles).relu_().unflatten(1, (self.members, -1)).transpose(0, 1)
+        content, gate = torch.baddbmm(self.gate_bias, hidden, self.gates).chunk(2, -1)
+        # Hidden units drop out for a whole step, which costs nothing per tile.
+        kept = F.dropout(torch.ones_like(self.evidence[..., :1]), self.dropout, self.training)
+        evidence = torch.baddbmm(self.bias, hidden, self.evidence * kept)
+        return torch.cat([(content.tanh() * gate.sigmoid()) @ self.attention, evidence], -1).float()
+
+    def forward(self, bags: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """B bags to their ``[M, B, C]`` logits, and the ``[M, B]`` focus of their attention.
+
+        The focus is the divergence of even weights from the attention, in nats.
+        """
+        read = self.read_tiles(torch.cat(list(bags)))
+        sizes = torch.tensor([len(bag) for bag in bags], device=read.device)
+        numbers = torch.arange(len(bags), device=read.device)
+        owns = numbers[:, None] == numbers.repeat_interleave(sizes)
+        logs = read[:, None, :, 0].where(owns, -torch.inf).log_softmax(-1)
+        focus = -logs.where(owns, 0).sum(-1) / sizes - sizes.log()
+        return logs.exp() @ read[..., 1:], focus
+
+
+def pool(read: Tensor) -> Tensor:
+    """One bag's ``[M, N, 1 + C]`` readings to the members' mean ``[C]`` logits."""
+    return (read[..., :1].softmax(1) * read[..., 1:]).sum(1).mean(0)
+
+
+def _uniform(members: int, inputs: int, outputs: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(members, inputs, outputs).uniform_(-1, 1) / inputs**0.5)
+
+
+class Specialist:
+    """Tells ``classes``, numbered within the task, apart. ``taught`` counts its examples."""
+
+    def __init__(
+        self, classes: Sequence[int], features: RandomFeatures, settings: SpecialistSettings
+    ) -> None:
+        inputs, runtime = features.inputs, features.runtime
+        self.classes, self.settings, self.runtime = list(classes), settings, runtime
+        self._normalise = features.normalise
+        self.taught = 0
+        self._background, self._usual_attention = NO_CLASS, 0.0
+        s = settings
+        self._standardiser = Standardiser(inputs).to(runtime.device)
+        self._network = GatedAttention(inputs, len(classes), s.members, s.width, s.dropout)
+        self._network.to(runtime.device).eval()
+
+    def learn(self, train: Sequence[Example], val: Sequence[Example], title: str) -> None:
+        """Train on more cases, then meet the old weights in proportion to the cases of each."""
+        if not self.taught:
+            most = self.settings.max_tiles
+            bags = (random_tiles(example.thinned(most), most) for example in train)
+            self._standardiser.fit(map(self._normalise, bags))
+        best = self._train(train, val, title)
+        self.taught += len(train)
+        for name, weight in self._network.state_dict().items():
+            # Rounded as they will be stored, so that saving changes no answer.
+            weight.copy_(weight.lerp(best[name], len(train) / self.taught).half())
+        self._probe(train)
+
+    def read(self, bag: Tiles, magnitude: Tensor) -> tuple[Tensor, Tensor]:
+        """An ``[N, D]`` bag's ``[K]`` logits, and its tiles' ``[N, 1 + K]`` readings."""
+        parts = (self._scaled(part, magnitude) for part in bag.split(_CHUNK))
+        readings = self._read(self._network, parts, len(bag))
+        return pool(readings), readings.mean(0)
+
+    def tile_scores(self, readings: Tensor, label: int) -> Tensor:
+        """``[N]``: each tile's attention logit, plus its log-odds for the class ``label``.
+
+        A background class, such as normal, is the lack of a finding, so it is scored against.
+        """
+        place = self.classes.index(label)
+        sign = -1 if place == self._background else 1
+        return readings[:, 0] + sign * _log_odds(readings[:, 1:], place)
+
+    def class_tile_scores(self, readings: Tensor) -> Tensor:
+        """``[N, K]``: each tile's probabilities, times its attention on a scale from 0 to 1.
+
+        The evidence of a tile that gets no attention was never trained. A background class is
+        the exception: it counts everywhere as it would with the usual attention.
+        """
+        heeded = (readings[:, :1] - self._usual_attention).sigmoid()
+        background = torch.arange(len(self.classes)) == self._background
+        return readings[:, 1:].softmax(1) * heeded.where(~background, 0.5)
+
+    def state(self) -> dict[str, Tensor]:
+        """Weights in float16, which halves what prediction has to read."""
+        network = {name: weight.half() for name, weight in self._network.state_dict().items()}
+        return {
+            "classes": torch.tensor(self.classes),
+            "taught": torch.tensor(self.taught),
+            "background": torch.tensor(self._background),
+            "attention": torch.tensor(self._usual_attention, dtype=torch.float64),
+            **nest(network=network, standardiser=self._standardiser.state_dict()),
+        }
+
+    def load_state(self, state: Tensors) -> None:
+        """Take back what `state` gave."""
+        self.taught = int(take(state, "taught", torch.long, least=1))
+        self._background = int(take(state, "background", torch.long))
+        if "attention" in state:  # format 1 has none
+            self._usual_attention = float(take(state, "attention", torch.float64))
+        fill(self._network, group(state, "network"), torch.float16)
+        fill(self._standardiser, group(state, "standardiser"), torch.float32)
+        take(state, "standardiser.spread", torch.float32, None, least=1e-38)
+
+    def _scaled(self, tiles: Tensor, magnitude: Tensor | None = None) -> Tensor:
+        return self._standardiser(self._normalise(to_device(tiles, self.runtime.device), magnitude))
+
+    def _thinned(self, example: Example) -> Tensor:
+        return self._scaled(example.thinned(self.settings.max_tiles))
+
+    @torch.no_grad()
+    def _read(self, network: GatedAttention, parts: Iterable[Tensor], count: int) -> Tensor:
+        """``[M, N, 1 + K]`` for N scaled tiles. Room is made first, or the heap would splinter."""
+        readings = torch.empty(network.members, count, 1 + len(self.classes))
+        with self.runtime.for_bags(count * len(self._standardiser.mean)).autocast():
+            end = 0
+            for part in parts:
+                start, end = end, end + len(part)
+                readings[:, start:end] = network.read_tiles(part)
+        return readings
+
+    def _probe(self, train: Sequence[Example]) -> None:
+        """Read some bags of each class, to find the usual tile's attention and the background.
+
+        That is the class which the bulk of the tiles speaks for, in its own bags and in another's.
+        """
+        probes = [e for c in self.classes for e in [e for e in train if e.label == c][:_PROBES]]
+        usual = torch.empty(len(probes), 1 + len(self.classes))
+        logits, places = torch.empty(len(probes), len(self.classes)), self._targets(probes)
+        for row, tiles in enumerate(map(self._thinned, probes)):
+            readings = self._read(self._network, [tiles], len(tiles))
+            usual[row], logits[row] = readings.mean((0, 1)), pool(readings)
+        share = len(train) / self.taught
+        self._usual_attention += share * (float(usual[:, 0].mean()) - self._usual_attention)
+        own, voted = (
+            F.one_hot(t, len(self.classes)).double() for t in (places, usual[:, 1:].argmax(1))
+        )
+        claims = own.T @ voted / own.sum(0)[:, None] >= _NEARLY_ALL
+        found = (claims.diagonal() & (claims.sum(0) > 1)).nonzero()
+        if self._background == NO_CLASS and len(found):
+            self._background = int(found[0])
+        if self._background != NO_CLASS:
+            self._centre_threshold(logits, places == self._background, share)
+
+    @torch.no_grad()
+    def _centre_threshold(self, logits: Tensor, is_background: Tensor, share: float) -> None:
+        """Go to the middle of any gap between the background's ``[B, K]`` logits and the rest.
+
+        Training leaves background bags just below zero and findings far above. A few odd tiles of a
+        new patient, which a long bag always has, would then be enough for a finding. An update
+        moves the threshold by its ``share`` of the cases.
+        """
+        if is_background.all() or not is_background.any():
+            return
+        against = -_log_odds(logits, self._background)
+        highest, lowest = against[is_background].max(), against[~is_background].min()
+        if lowest > highest.abs():
+            bias = self._network.bias[..., self._background]
+            bias.copy_((bias + share * float(highest + lowest) / 2).half())
+
+    def _train(self, train: Sequence[Example], val: Sequence[Example], title: str) -> Tensors:
+        """The running average of the weights, from the round with the best validation loss."""
+        s = self.settings
+        network = copy.deepcopy(self._network).train()
+        optimiser = torch.optim.AdamW(
+            network.parameters(), s.rate, weight_decay=s.weight_decay, fused=True
+        )
+        average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(0.95)).eval()
+        averaged = cast(GatedAttention, average.module)
+        steps, batch = self._round(train)
+        labels = self._targets(train).tolist()
+        present = torch.tensor(labels).bincount(minlength=len(self.classes)) > 0
+        checks = self._validation_bags(val)
+        best_loss, best_round, best = math.inf, 0, None
+        for number in track(range(s.rounds), f"{title}: training the specialist"):
+            for picks in _draw(labels, steps * batch, batch < s.batch).view(steps, batch):
+                optimiser.zero_grad()
+                self._loss(network, [train[i] for i in picks.tolist()], present).backward()
+                torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
+                optimiser.step()
+                average.update_parameters(network)
+            loss = self._validation_loss(averaged, val, checks) if val else -number
+            if best is None or loss < best_loss:
+                best_loss, best_round, best = loss, number, copy.deepcopy(averaged.state_dict())
+            elif number - best_round >= s.patience:
+                break
+        assert best is not None
+        return best
+
+    def _round(self, train: Sequence[Example]) -> tuple[int, int]:
+        """A round's steps, and the bags of each."""
+        lengths = [len(example.load()) for example in train[:8]]
+        batch = max(self.settings.batch, _TILES_PER_STEP // max(lengths))
+        steps = min(max(len(train) // batch, _STEPS_PER_ROUND[0]), _STEPS_PER_ROUND[1])
+        tiles = fmean(map(self._tiles_kept, lengths))
+        return steps, min(batch, max(_LEAST_BAGS, int(_MOST_TILES_PER_STEP / tiles)))
+
+    def _tiles_kept(self, tiles: int) -> int:
+        return min(self.settings.max_tiles, math.ceil((1 - self.settings.tile_dropout) * tiles))
+
+    def _loss(self, network: GatedAttention, batch: Sequence[Example], present: Tensor) -> Tensor:
+        s, device = self.settings, self.runtime.device
+        bags = []
+        shifts = self._standardiser.slide_shifts(len(batch), s.slide_noise)
+        for example, shift in zip(batch, shifts, strict=True):
+            bag = example.thinned(s.max_tiles)
+            bags.append(self._scaled(random_tiles(bag, self._tiles_kept(len(bag)))).add_(shift))
+        with self.runtime.for_bags(sum(bag.numel() for bag in bags)).autocast():
+            logits, focus = network(bags)
+        logits = logits.float().where(present.to(device), -torch.inf)
+        targets = self._targets(batch).to(device).expand(len(logits), -1)
+        # Attention has a price, so that it goes to findings and not to the most ordinary tiles.
+        return F.cross_entropy(logits.transpose(1, 2), targets) + s.focus_cost * focus.mean()
+
+    def _validation_bags(self, val: Sequence[Example]) -> list[Tensor]:
+        """The tiles that every round validates on, read once; none if they are too many to hold."""
+        bags, size = [], 0
+        with seeded("validation"):
+            for example in val:
+                bags.append(self._thinned(example))
+                if (size := size + bags[-1].nbytes) > _HELD_BYTES:
+                    return []
+        return bags
+
+    def _validation_loss(
+        self, network: GatedAttention, val: Sequence[Example], held: Sequence[Tensor]
+    ) -> float:
+        logits = []
+        with seeded("validation"):  # the same tiles in every round
+            for bags in in_batches(held or map(self._thinned, val)):
+                tiles = torch.cat(bags)
+                readings = self._read(network, tiles.split(_CHUNK), len(tiles))
+                logits += [pool(own) for own in readings.split([len(bag) for bag in bags], 1)]
+        losses = F.cross_entropy(torch.stack(logits), self._targets(val), reduction="none")
+        return float(losses @ balancing_weights([example.label for example in val]))
+
+    def _targets(self, examples: Sequence[Example]) -> Tensor:
+        return torch.tensor([self.classes.index(example.label) for example in examples])
+
+
+def _log_odds(logits: Tensor, place: int) -> Tensor:
+    """``[B, K]`` logits to ``[B]`` log-odds of one class against the others."""
+    return logits[:, place] - logits.index_fill(1, torch.tensor(place), -torch.inf).logsumexp(1)
+
+
+def _draw(labels: Sequence[int], count: int, in_turn: bool) -> Tensor:
+    """``count`` examples' numbers, with every class equally likely.
+
+    In a small batch the classes take turns, since a chance surplus of one would drown a lesion.
+    """
+    if not in_turn:
+        return balancing_weights(labels).multinomial(count, replacement=True)
+    numbers = torch.tensor(labels)
+    classes = numbers.unique()
+    members = (numbers == classes[torch.randperm(len(classes)), None]).float()
+    return members.multinomial(math.ceil(count / len(classes)), True).T.flatten()[:count]

@@ -1,0 +1,216 @@
+"""Running sums over one task's examples, by class and by site, from which triage is solved."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from histocl.data.classes import spelling_key
+from histocl.data.examples import Example
+from histocl.methods.learner import Tensors, take
+
+_LEVELS = 2**15 - 1
+_LARGEST = 1e30
+_LEAST_PATIENTS = 5  # the sum over fewer is nearly one patient's summary
+_SHRINK, _HALF_WEIGHT = 5, 10  # in slides
+
+
+class ClassStatistics:
+    """Class ``counts`` ``[C]`` and ``means`` ``[C, V * H]``, and the ``scatter`` about them.
+
+    The scatter is ``[V, H, H]``: one matrix for each of the V summaries. All three are the same
+    however the examples were cut into updates.
+    """
+
+    def __init__(self, width: int, views: int = 1) -> None:
+        self.counts = torch.zeros(0, dtype=torch.float64)
+        self.means = torch.zeros(0, views * width, dtype=torch.float64)
+        self.scatter = torch.zeros(views, width, width)
+
+    @property
+    def total(self) -> float:
+        """The number of examples."""
+        return float(self.counts.sum())
+
+    def covariance(self) -> Tensor:
+        """``[V, H, H]``, within the classes."""
+        return self.scatter / self.total
+
+    def renumber(self, places: Sequence[int], classes: int) -> None:
+        """Move each class to its place among ``classes``; the others have no examples yet."""
+        self.counts, self.means = (moved(t, places, classes) for t in (self.counts, self.means))
+
+    def add(self, rows: Tensor, labels: Tensor) -> None:
+        """Take in ``[B, V * H]`` examples, with their ``[B]`` class numbers."""
+        counts = labels.bincount(minlength=len(self.counts)).double()
+        means = torch.zeros_like(self.means).index_add_(0, labels, rows.double())
+        means /= counts.clamp(min=1)[:, None]
+        self.widen(rows - means[labels])
+        self._move_means(counts, means)
+
+    def absorb(self, other: Self) -> None:
+        """Take in the sums of other examples, whose classes are numbered alike."""
+        self.scatter += other.scatter
+        self._move_means(other.counts, other.means)
+
+    def widen(self, offsets: Tensor) -> None:
+        """Add offsets of the first v summaries, ``[B, v * H]``, to their scatter."""
+        views = offsets.float().split(self.scatter.shape[1], 1)
+        for scatter, own in zip(self.scatter, views, strict=False):
+            scatter.addmm_(own.T, own)
+
+    def state(self) -> dict[str, Tensor]:
+        """The scatter is stored as the lower half of its correlations, in 16 bits."""
+        spread = self.scatter.diagonal(0, 1, 2).clamp(min=0).sqrt()
+        unit = spread.where(spread > 0, 1.0)
+        correlation = (self.scatter / unit[:, None] / unit[..., None]).flatten(1)[:, self._lower()]
+        return {
+            "counts": self.counts,
+            "means": self.means,
+            "spread": spread,
+            "correlation": (correlation.clamp(-1, 1) * _LEVELS).round().short(),
+        }
+
+    def load_state(self, state: Tensors, classes: int) -> None:
+        """Take back what `state` gave, or format 1's one scatter and its total weight."""
+        views, width, _ = self.scatter.shape
+        self.counts = take(state, "counts", torch.float64, classes, least=1)
+        self.means = take(state, "means", torch.float64, classes, views * width)
+        half = width * (width + 1) // 2
+        if "mass" in state:
+            weight = self.total / float(take(state, "mass", torch.float64, least=1e-9))
+            self.scatter = self._mirrored(weight * take(state, "scatter", torch.float32, half))
+        else:
+            spread = take(state, "spread", torch.float32, views, width, least=0)
+            correlation = take(state, "correlation", torch.int16, views, half) / _LEVELS
+            self.scatter = self._mirrored(correlation).mul_(spread[:, None] * spread[..., None])
+        if not all(t.abs().amax() < _LARGEST for t in (self.scatter, self.means**2, self.counts)):
+            raise ValueError("the sums are larger than any slides give")
+
+    def _move_means(self, counts: Tensor, means: Tensor) -> None:
+        """Chan's merge: the step between the old and the new means joins the scatter."""
+        steps, total = means - self.means, self.counts + counts
+        share = counts / total.clamp(min=1)
+        self.widen(steps * (self.counts * share).sqrt()[:, None])
+        self.counts, self.means = total, self.means + steps * share[:, None]
+
+    def _lower(self) -> Tensor:
+        """The places of a flattened matrix's lower half."""
+        width = self.scatter.shape[1]
+        rows, columns = torch.tril_indices(width, width)
+        return rows * width + columns
+
+    def _mirrored(self, halves: Tensor) -> Tensor:
+        lower = torch.zeros_like(self.scatter)
+        lower.flatten(1)[:, self._lower()] = halves
+        return lower + lower.tril(-1).mT
+
+
+def moved(rows: Tensor, places: Sequence[int], length: int) -> Tensor:
+    """``[length, ...]`` zeros, with each of the rows at its place."""
+    found = rows.new_zeros(length, *rows.shape[1:])
+    found[list(places)] = rows
+    return found
+
+
+class SiteSums:
+    """For each of S sites, its ``[C]`` class counts and the sum of its slides' ``[F]`` units.
+
+    A site is known by a hash of its name, so later updates and other models add to its sums.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._keys = torch.zeros(0, dtype=torch.long)
+        self._counts, self._totals = torch.zeros(0, 0), torch.zeros(0, size)
+
+    def renumber(self, places: Sequence[int], classes: int) -> None:
+        """Move each class to its place among ``classes``."""
+        self._counts = moved(self._counts.T, places, classes).T
+
+    def expect(self, examples: Sequence[Example]) -> Tensor:
+        """Make room for an update. Returns each example's ``[B]`` row, or -1 where it has none.
+
+        A new site needs enough patients. If only a few are left over, they join the update's
+        largest site, since the class sums less the sites' sums would show them.
+        """
+        patients = defaultdict(set)
+        for example in examples:
+            if example.site:
+                patients[_key(example.site)].add(example.case)
+        self._include([key for key, own in patients.items() if len(own) >= _LEAST_PATIENTS])
+        places = {key: row for row, key in enumerate(self._keys.tolist())}
+        rows = torch.tensor([places.get(_key(e.site), -1) for e in examples])
+        left = {example.case for example, row in zip(examples, rows, strict=True) if row < 0}
+        if len(left) < _LEAST_PATIENTS and (rows >= 0).any():
+            return rows.where(rows >= 0, rows[rows >= 0].bincount().argmax())
+        return rows
+
+    def add(self, rows: Tensor, labels: Tensor, units: Tensor) -> None:
+        """Take in ``[B, F]`` units, with their ``[B]`` rows from `expect` and class numbers."""
+        known = rows >= 0
+        self._counts.index_put_((rows[known], labels[known]), torch.ones(()), accumulate=True)
+        self._totals.index_add_(0, rows[known], units[known])
+
+    def absorb(self, other: Self) -> None:
+        """Take in the sums of other examples of the same classes."""
+        self._include(other._keys.tolist())
+        rows = torch.searchsorted(self._keys, other._keys)
+        self._counts[rows] += other._counts
+        self._totals[rows] += other._totals
+
+    def even_means(self, means: Tensor, counts: Tensor) -> Tensor:
+        """The ``[C, F]`` class means of a mixed model, in which each site has an offset of its own.
+
+        A plain mean carries the offset of whichever site gave the class most of its ``counts``.
+        """
+        if len(self._keys) < 2:
+            return means
+        held = self._counts.double()
+        shares = held / counts
+        system = (held.sum(1) + _SHRINK).diag() - shares @ held.T
+        return means - shares.T @ torch.linalg.solve(system, self._totals - held @ means)
+
+    def directions(self, means: Tensor) -> Tensor:
+        """``[S, F]``, whose outer products sum to the covariance of the sites' offsets.
+
+        An offset is the mean of a site's residuals from the ``[C, F]`` class means. It is not taken
+        from the site's own mean, which would remove the label where a site holds one class.
+        """
+        if len(self._keys) < 2:
+            return self._totals[:0]
+        sizes = self._counts.sum(1, keepdim=True)
+        offsets = (self._totals - self._counts.double() @ means) / (sizes + _SHRINK)
+        weights = sizes / (sizes + _HALF_WEIGHT)
+        return (offsets * (weights / weights.sum()).sqrt()).float()
+
+    def state(self) -> dict[str, Tensor]:
+        """The sums."""
+        return {"keys": self._keys, "counts": self._counts, "totals": self._totals}
+
+    def load_state(self, state: Tensors, counts: Tensor) -> None:
+        """Take back what `state` gave, for classes with these counts. Format 1 has no sites."""
+        classes = len(counts)
+        self._counts = torch.zeros(0, classes)
+        if state:
+            self._keys = keys = take(state, "keys", torch.long, None)
+            self._counts = take(state, "counts", torch.float32, len(keys), classes, least=0)
+            self._totals = take(state, "totals", torch.float32, len(keys), self._totals.shape[1])
+            if not keys.equal(keys.unique()) or (self._counts.sum(1) < 1).any():
+                raise ValueError("a site is out of order or has no slides")
+            if (self._counts.sum(0) > counts).any():
+                raise ValueError("the sites have more slides than the task")
+
+    def _include(self, keys: Sequence[int]) -> None:
+        known = torch.cat([self._keys, torch.tensor(keys, dtype=torch.long)]).unique()
+        rows = torch.searchsorted(known, self._keys).tolist()
+        self._keys = known
+        self._counts, self._totals = (
+            moved(t, rows, len(known)) for t in (self._counts, self._totals)
+        )
+
+
+def _key(site: str) -> int:
+    return int.from_bytes(hashlib.sha256(spelling_key(site).encode()).digest()[:7])

@@ -1,0 +1,159 @@
+"""A task that answers with a value, such as a number or a risk: a ridge regression."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from histocl.data.examples import Update
+from histocl.data.features.bags import Tiles
+from histocl.data.targets import ValueTarget
+from histocl.methods.learner import Tensors, group, nest, take
+from histocl.methods.panel.random_features import RandomFeatures, Summary
+from histocl.methods.panel.solving import ridge_regression
+from histocl.methods.panel.task import Parts, Reading, TaskPanel
+from histocl.methods.settings import PanelSettings
+
+# Sites' offsets hold real differences in outcome here, which no class mean takes out of them.
+_SITE_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class ResponseSums:
+    """Weighted sums over examples with ``[F]`` units and a response, all in float64.
+
+    With r a response's weighted step from the ``mean``, ``cross`` ``[F]`` sums r times the units'
+    step from their ``centre``, and ``squares`` sums r squared.
+    """
+
+    weight: Tensor
+    mean: Tensor
+    squares: Tensor
+    centre: Tensor
+    cross: Tensor
+
+    @classmethod
+    def of(cls, units: Tensor, responses: Tensor, weights: Tensor) -> Self:
+        """From ``[B, F]`` units, and ``[B]`` responses and weights."""
+        shares = weights / weights.sum().clamp(min=1e-300)
+        mean, centre = shares @ responses, shares @ units.double()
+        steps = weights * (responses - mean)
+        return cls(weights.sum(), mean, steps @ steps, centre, steps @ (units - centre))
+
+    def joined(self, other: "ResponseSums", own_baselines: bool) -> "ResponseSums":
+        """The sums of both. With ``own_baselines``, mean and centre stay at zero."""
+        weight = self.weight + other.weight
+        share = other.weight / weight.clamp(min=1e-300)
+        rise, step = other.mean - self.mean, other.centre - self.centre
+        if own_baselines:  # the step says nothing; and under uneven weights a centre can be a slide
+            rise, step = torch.zeros_like(rise), torch.zeros_like(step)
+        between = self.weight * share * rise
+        return ResponseSums(
+            weight,
+            self.mean + share * rise,
+            self.squares + other.squares + between * rise,
+            self.centre + share * step,
+            self.cross + other.cross + between * step,
+        )
+
+
+class ValueTask(TaskPanel):
+    """Its one class stands for its slides in the router."""
+
+    _needs_training_units = True
+
+    def __init__(
+        self, features: RandomFeatures, settings: PanelSettings, target: ValueTarget
+    ) -> None:
+        super().__init__(features, settings)
+        self._target = target
+        nothing = torch.zeros(0, dtype=torch.float64)
+        self._responses = ResponseSums.of(torch.zeros(0, features.size), nothing, nothing)
+        self._weights = self._centre = torch.zeros(features.size, dtype=torch.float64)
+        self._agreement = torch.zeros(2, dtype=torch.float64)
+        self.mean = self.spread = self._first_spread = 0.0
+
+    def absorb(self, other: Self) -> None:
+        super().absorb(other)
+        self._responses = self._responses.joined(other._responses, self._target.baseline_per_update)
+        self._agreement = self._agreement + other._agreement
+
+    def typical_size(self) -> float:
+        """The root mean square of the training values; 0 for a risk, which has no unit."""
+        sums = self._responses
+        if self._target.baseline_per_update:
+            return 0.0
+        return float((sums.mean**2 + sums.squares / sums.weight).sqrt())
+
+    def guess(self, summary: Summary) -> Tensor:
+        return torch.ones(1, dtype=torch.float64)
+
+    def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Reading:
+        value = self.mean + float((summary.units - self._centre) @ self._weights)
+        if not tiles:
+            return Reading(self.guess(summary), value)
+        width = self.settings.triage.width
+        direction = self._weights[:width] / (self._first_spread or 1.0)
+        steps = self.features.along(bag, summary, direction.float()[:, None])
+        steps -= float(self._centre[:width] @ direction)
+        scores = self.mean + self.spread * steps[:, 0].double()
+        return Reading(self.guess(summary), value, scores, (steps / 2).sigmoid())
+
+    def load_state(self, solved: Tensors, sums: Tensors | None, classes: int) -> None:
+        super().load_state(solved, sums, classes)
+        size, own = self.features.size, group(solved, "value")
+        self._weights, self._centre = (
+            take(own, n, torch.float64, size) for n in ("weights", "centre")
+        )
+        self.mean = float(take(own, "mean", torch.float64))
+        self.spread, self._first_spread = take(own, "spread", torch.float64, 2, least=0).tolist()
+        if sums is not None:
+            own = group(sums, "value")
+            self._agreement = take(own, "agreement", torch.float64, 2, least=0)
+            shapes = {name: t.shape for name, t in vars(self._responses).items()}
+            self._responses = ResponseSums(
+                *(take(own, n, torch.float64, *shapes[n]) for n in shapes)
+            )
+
+    def _learn(self, update: Update, train: Summary, val: Summary) -> None:
+        outcomes = np.array([example.outcome for example in update.train], np.float64)
+        responses, weights = map(torch.tensor, self._target.working_response(outcomes))
+        new = ResponseSums.of(train.units, responses, weights)
+        self._responses = self._responses.joined(new, self._target.baseline_per_update)
+        self._solve()
+        if most := sum(self._spreads()):
+            found = ((train.units - self._centre) @ self._weights / most).square().sum()
+            self._agreement = self._agreement + torch.tensor([len(outcomes), found])
+        self._set_spread()
+
+    def _solve(self) -> None:
+        sums, count = self._responses, self.sums.total
+        self._centre, self._weights = self.sums.means[0], torch.zeros_like(sums.cross)
+        self.mean = float(sums.mean)
+        if sums.squares > 0:
+            scale = (sums.squares * count).sqrt() / sums.weight
+            cross, ridge = sums.cross / sums.weight / scale, self.settings.triage.task_ridge
+            sites = self.across_sites()[1] * _SITE_SHARE**0.5
+            self._weights = scale * ridge_regression(self.sums, cross, sites, ridge)
+        self._set_spread()
+
+    def _spreads(self) -> list[float]:
+        """The standard deviation of each summary's part of the values."""
+        each = self._weights.view(self.features.views, 1, -1)
+        variances = each @ self.sums.covariance().double() @ each.mT
+        return variances.flatten().clamp(min=0).sqrt().tolist()
+
+    def _set_spread(self) -> None:
+        """The sums do not say how far the summaries agree, so that was measured on each update."""
+        (count, total), spreads = self._agreement.tolist(), self._spreads()
+        self.spread = sum(spreads) * (total / count if count else 1.0) ** 0.5
+        self._first_spread = spreads[0]
+
+    def _own_state(self) -> Parts:
+        mean = torch.tensor(self.mean, dtype=torch.float64)
+        spread = torch.tensor([self.spread, self._first_spread], dtype=torch.float64)
+        solved = {"weights": self._weights, "centre": self._centre, "mean": mean, "spread": spread}
+        sums = {**vars(self._responses), "agreement": self._agreement}
+        return nest(value=solved), nest(value=sums)

@@ -1,1 +1,0 @@
-"""`Model`, and a file for each step that it takes."""

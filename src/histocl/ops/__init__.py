@@ -1,0 +1,1 @@
+"""What `Model` does: learn, predict, evaluate, repair, erase, merge, export and upkeep."""

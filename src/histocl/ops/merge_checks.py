@@ -1,0 +1,269 @@
+"""Why models cannot merge exactly, found from their manifests before any tensor is read."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import reduce
+from itertools import combinations
+from typing import Self
+
+from histocl.base.errors import counted, listing
+from histocl.data.classes import spelling_key
+from histocl.data.fingerprint import Fingerprint, TissueChoice
+from histocl.data.problems import Problem, error, warning
+from histocl.data.tables.rows import tidy_value
+from histocl.methods.catalogue import change_settings, is_file
+from histocl.ops.disclosure import portable_settings
+from histocl.store.folder import ModelFolder
+from histocl.store.manifest import Head, Manifest, UpdateRecord, updates_of
+
+_RENAME = "`histocl.rename()` gives one of them the other's spelling"
+_ONCE = "Merge each contribution once. `histocl.export()` with `tasks=` leaves a task out."
+_ALIKE = 0.85
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """A model that is to be merged, and what messages call it."""
+
+    name: str
+    manifest: Manifest
+    head: Head
+
+    @classmethod
+    def of(cls, name: str, folder: ModelFolder) -> Self:
+        """Its current version."""
+        manifest = folder.require()
+        return cls(name, manifest, folder.with_lineages(folder.head()))
+
+
+def merge_problems(parts: Sequence[Contribution]) -> list[Problem]:
+    """All that stands in the way, and what the user should know."""
+    problems = [problem for part in parts for problem in _unfit(part)]
+    problems = problems or list(_other_recipes(parts))
+    holders: dict[str, list[tuple[str, list[UpdateRecord]]]] = defaultdict(list)
+    for part in parts:
+        for task in part.manifest.classes().tasks:
+            holders[spelling_key(task)].append((part.name, updates_of(part.manifest.updates, task)))
+    for own in holders.values():
+        problems += [*_taught_otherwise(own), *_counted_twice(own), *_other_spellings(own)]
+    if not any(problem.severity == "error" for problem in problems):
+        problems += [p for pair in combinations(parts, 2) for p in _of_one_lineage(*pair)]
+    tasks = {own[0][1][0].task: {name for name, _ in own} for own in holders.values()}
+    return problems + [
+        warning(f"The tasks '{one}' and '{other}' stay apart. If they are one, {_RENAME}.")
+        for one, other in _near_misses(tasks)
+    ]
+
+
+def consent(parts: Sequence[Contribution], renewed: Sequence[str]) -> tuple[Head, list[Problem]]:
+    """The merged model's head, and the erased patients who would come back with one of the parts.
+
+    The ``renewed`` patients may, and their marks go.
+    """
+    known, keys = reduce(Head.joined, (part.head for part in parts), Head()), _keys(renewed)
+    inputs = {
+        (case, own)
+        for update in (update for part in parts for update in part.manifest.updates)
+        for case, hashes in _learned(update)
+        for own in hashes
+        if spelling_key(case) in keys
+    }
+    head, problems = known.without_marks(keys, (own for _, own in inputs)), []
+    back = [case for case, own in inputs if known.has_erased_input(own)]
+    if unused := [
+        c for k, c in keys.items() if not known.has_forgotten(k) and k not in _keys(back)
+    ]:
+        message = f"`renewed_consent=` {listing(unused)}: none of the models has erased this id."
+        problems.append(warning(message, unused))
+    for part in parts:
+        # Its own ledger still names whom it was told to forget without erasure.
+        told = (c for other in parts if other is not part for c in other.head.forgotten)
+        marks = head.model_copy(update={"forgotten": sorted({*told} & {*head.forgotten})})
+        problems += _returning(part, marks)
+    return head, problems
+
+
+def _keys(cases: Sequence[str]) -> dict[str, str]:
+    return {spelling_key(tidy_value(case)): str(case) for case in cases}
+
+
+def _learned(update: UpdateRecord) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each training or validation row's patient, and the hashes of its input."""
+    for key, case in (update.train | update.val).items():
+        yield case, (row.digest, row.content) if (row := update.rows.get(key)) else ()
+
+
+def _returning(part: Contribution, head: Head) -> Iterator[Problem]:
+    updates = part.manifest.updates
+    rows = {row for update in updates for row in _learned(update)}
+    if cases := sorted(
+        {c for c, own in rows if head.has_forgotten(c) or head.has_erased_input(*own)}
+    ):
+        yield error(
+            f"{part.name} has learned from {listing(cases)}, whom one of the models has erased.",
+            "Erase them there too: `histocl.forget()` with `erase=True`. If they have consented"
+            " again, or are other patients with the same ids, name them with `renewed_consent=`.",
+            cases,
+        )
+    nameless = [update for update in updates if update.anonymous]
+    if stale := [update.task for update in nameless if head.has_erased_input(update.inputs_hash)]:
+        yield error(
+            f"{part.name} holds {listing(dict.fromkeys(stale))} as it was before a patient was"
+            " erased, who would come back with it.",
+            "Merge an export that was made after the erasure.",
+            [],
+        )
+    elif nameless and head.withdrawn.keys() - part.head.withdrawn.keys():
+        yield warning(
+            f"Another of the models has erased a patient, and {part.name} names none of its own. If"
+            " its hospital may have had that patient too, ask it to erase them and export again."
+        )
+
+
+def _of_one_lineage(one: Contribution, other: Contribution) -> Iterator[Problem]:
+    """A task and its earlier self, which may have been replaced, rolled back or renamed since."""
+    for task, last in one.manifest.latest().items():
+        for name, their_last in other.manifest.latest().items():
+            if one.head.lineage(task).isdisjoint(other.head.lineage(name)):
+                continue
+            both = updates_of(one.manifest.updates, task), updates_of(other.manifest.updates, name)
+            labels = [{spelling_key(c) for u in own for c in u.labels} for own in both]
+            alike = labels[0] == labels[1] and last.columns == their_last.columns
+            cases = [{spelling_key(c) for u in own for c in u.train.values()} for own in both]
+            unknown = any(update.anonymous for own in both for update in own)
+            same = spelling_key(task) == spelling_key(name)
+            if (same or alike) and (unknown or cases[0] & cases[1]):
+                yield error(
+                    f"{task} of {one.name} and {name} of {other.name} descend from one task of one"
+                    " model, so its patients would count twice.",
+                    f"{_ONCE} To send new cases apart, teach them to a new model.",
+                    [],
+                )
+
+
+def _unfit(part: Contribution) -> Iterator[Problem]:
+    manifest = part.manifest
+    if manifest.exported and not manifest.mergeable:
+        message = f"{part.name} is an export for prediction only, so it has no sums to merge."
+        yield error(message, "Export the original again with `mergeable=True`.", [])
+    elif is_file(manifest.recipe.method):
+        message = f"{part.name} learns with a strategy's own file, whose models cannot merge."
+        yield error(message, "Teach one model all the tasks in turn.", [])
+    elif manifest.began_in_format_1:
+        message = f"{part.name} began as a model of format 1, which cannot merge exactly."
+        yield error(message, "Teach its tasks to a new model, and merge that.", [])
+
+
+def _other_recipes(parts: Sequence[Contribution]) -> Iterator[Problem]:
+    def facts(manifest: Manifest) -> dict[str, object]:
+        recipe = manifest.recipe
+        settings = portable_settings(change_settings(recipe.method, recipe.settings, {}))
+        return {"method": recipe.method, "input": recipe.inputs, **settings}
+
+    first, remedy = parts[0], "Only models that were made alike can merge: teach one of them anew."
+    known: Fingerprint = first.manifest.recipe.features
+    witness, ours = first.name, facts(first.manifest)
+    for part in parts[1:]:
+        theirs, made = facts(part.manifest), part.manifest.recipe.features
+        if name := next((name for name in ours if theirs.get(name) != ours[name]), None):
+            message = f"{part.name} has {name} {theirs.get(name)}, but {first.name} {ours[name]}."
+            yield error(message, remedy, [])
+        elif conflict := known.conflict(made):
+            message = f"{part.name} has features of {conflict[1]}, but {witness} of {conflict[0]}."
+            yield error(message, "Only models of one encoder can merge.", [])
+        elif known.completed(made) != known:
+            known, witness = known.completed(made), part.name
+    if silent := [part.name for part in parts if not part.manifest.recipe.features.encoder]:
+        yield warning(
+            f"The features of {listing(silent)} record no encoder, so only their width was checked."
+        )
+
+
+def _taught_otherwise(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:
+    (first, ours), task = own[0], own[0][1][0].task
+    scales = [(name, u.scale) for name, updates in own for u in updates[-1:] if u.scale]
+    for name, scale in scales[1:]:
+        if not scale.matches(scales[0][1]):
+            message = f"{task}: {name} learned {scale}, but {scales[0][0]} {scales[0][1]}."
+            yield error(message, "Extract all slides of a task at one scale.", [])
+    tissues = [(name, TissueChoice.joined(u.tissue for u in updates)) for name, updates in own]
+    for (name, usual), (other, tissue) in combinations(tissues, 2):
+        if (conflict := usual.conflict(tissue)) and tissue.conflict(usual):
+            message = f"{task}: the bags of {other} came {conflict[0]} like those of {name}."
+            yield error(message, "Extract all slides of a task in one way.", [])
+    for name, theirs in own[1:]:
+        for field in ("target", "by_patient"):
+            if (value := getattr(theirs[-1], field)) != (wanted := getattr(ours[-1], field)):
+                message = f"{task}: {name} has {field} {value}, but {first} {wanted}."
+                yield error(message, "If they are two tasks, rename one.", [])
+
+
+def _counted_twice(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:
+    """An export is known by the hash of each update; a whole model by each slide's, too."""
+    task, holder = own[0][1][0].task, dict[str | None, int]()
+    for place, (name, updates) in enumerate(own):
+        marks = {mark: "" for u in updates for mark in (u.contribution, u.inputs_hash)}
+        rows = {key: u.rows[key] for u in updates for key in u.train if key in u.rows}
+        marks |= {m: key for key, row in rows.items() for m in (row.digest, row.content) if m}
+        if twice := [mark for mark in marks if holder.setdefault(mark, place) != place]:
+            slides = list(dict.fromkeys(marks[mark] for mark in twice if marks[mark]))
+            what = (
+                f"{counted(len(slides), 'slide')} ({listing(slides, 3)})" if slides else "an update"
+            )
+            other = own[holder[twice[0]]][0]
+            message = (
+                f"{task}: {name} holds {what} that {other} has already, which would count twice."
+            )
+            yield error(message, _ONCE, slides)
+
+
+def _other_spellings(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:
+    task, spellings = own[0][1][0].task, defaultdict(set)
+    holders: dict[str, set[str]] = defaultdict(set)
+    for name, updates in own:
+        for label in (label for update in updates for label in update.labels):
+            spellings[spelling_key(label)].add(label)
+            holders[spelling_key(label)].add(name)
+    for twins in (sorted(each) for each in spellings.values() if len(each) > 1):
+        shown = " and ".join(map(repr, twins))
+        yield warning(
+            f"{task}: {shown} count as one label. `histocl.rename()` can respell it.", twins
+        )
+    labels = {min(spellings[key]): names for key, names in holders.items()}
+    near = list(_near_misses(labels))
+    for one, other in near:
+        message = (
+            f"{task}: '{one}' ({listing(sorted(labels[one]))}) and '{other}'"
+            f" ({listing(sorted(labels[other]))}) seem to differ only in spelling."
+        )
+        yield error(message, f"{_RENAME}, or a clearly different name.", [one, other])
+    everyone = {name for name, _ in own}
+    if not near and (partial := [label for label, names in labels.items() if names != everyone]):
+        yield warning(
+            f"{task}: only some of the models have {listing(partial)}, so the merged one may tell"
+            f" these by their site. If two of them mean the same, {_RENAME}.",
+            partial,
+        )
+
+
+def _near_misses(holders: dict[str, set[str]]) -> Iterator[tuple[str, str]]:
+    """Pairs of names that look alike, and that no model has both of. Numbers are never slips."""
+    names = list(holders)
+    for place, one in enumerate(names):
+        others = {
+            _letters(other): other
+            for other in names[place + 1 :]
+            if holders[one].isdisjoint(holders[other]) and _digits(one) == _digits(other)
+        }
+        close = get_close_matches(_letters(one), others, cutoff=_ALIKE) if _letters(one) else []
+        yield from ((one, others[key]) for key in close)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _digits(name: str) -> list[str]:
+    return [mark for mark in name if mark.isdigit() or mark == "+"]

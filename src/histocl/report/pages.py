@@ -1,0 +1,52 @@
+"""Filling the templates of pages and of the model card. In HTML, all text is escaped."""
+
+import base64
+import os
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from histocl.base.writing import MARK
+from histocl.methods.learner import Learner
+from histocl.methods.settings import pixel_side
+from histocl.report import wording
+
+
+def render(template: str, **values: object) -> str:
+    """The filter ``inline`` embeds a PNG's bytes, and ``link`` points to a file beside the page.
+
+    In Markdown, ``plain`` keeps text from being read as markup or as a link.
+    """
+    return _templates().get_template(template).render(**values, mark=MARK)
+
+
+@cache
+def _templates() -> Environment:
+    pages = Environment(
+        loader=PackageLoader("histocl.report"),
+        autoescape=select_autoescape(),
+        keep_trailing_newline=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["inline"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
+    pages.filters["link"] = lambda name: quote(os.fsencode(name))
+    pages.filters["plain"] = lambda text: re.sub(r"([][\\`*_<>|&~$!:@]|(?<=www)\.)", r"\\\1", text)
+    return pages
+
+
+def update_page(report: Mapping[str, Any]) -> str:
+    """One HTML file that needs no other."""
+    return render("update.html", report=report, wording=wording)
+
+
+def model_card(info: Mapping[str, Any], licence: str | None, learner: Learner) -> str:
+    """The card for what `info` says of a version. ``licence`` is the encoder's, if it is known."""
+    side = pixel_side(info["settings"])
+    facts = {"info": info, "licence": licence, "side": side, "learner": learner}
+    return render("model_card.md", wording=wording, **facts)

@@ -1,0 +1,161 @@
+"""`extract`: from whole slide images to feature files."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from histocl.base.errors import HistoclError, UsageError, counted, listing
+from histocl.base.process import exit_on_sigterm
+from histocl.base.progress import log
+from histocl.base.workers import Workers, as_failure
+from histocl.data.paths import PathLike
+from histocl.data.tables.read import TableLike
+from histocl.slides.encoders.encoder import full_name
+from histocl.slides.extract_job import Done, EncoderChoice, Job, Order, carry_out, release_encoder
+from histocl.slides.extract_status import Extraction, StatusTable
+from histocl.slides.regions import OutlineFiles, outline_files, regions_of
+from histocl.slides.selection import Input, select
+from histocl.slides.tiling import checked_scale
+
+
+def extract(
+    slides: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    encoder: str,
+    mpp: float = 0.5,
+    tile: int = 224,
+    slide_mpp: float | None = None,
+    slide_list: TableLike | None = None,
+    regions: PathLike | None = None,
+    icc: bool = False,
+    batch_size: int | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+) -> list[Extraction]:
+    """Write ``out/<slide_id>.h5`` and a mask picture for each slide, or each slide under a folder.
+
+    Tiles are ``tile`` pixels a side at ``mpp`` µm per pixel. ``slide_mpp`` replaces the scale that
+    the slides state. ``slide_list`` is a table that picks slides, and may give each its scale.
+    ``regions`` is a folder with each slide's ``<slide_id>.geojson`` or ``.xml``, and only tiles
+    inside those outlines are kept. ``icc`` applies each scan's colour profile. ``batch_size`` tiles
+    are embedded at once: by default 128 on a GPU, and fewer if memory runs out. A slide that fails
+    is reported in its result and in ``out/status.csv``, and the others go on.
+    """
+    pool, folder = Workers(workers, scheduler, device, precision), Path(out)
+    scale = checked_scale(mpp, tile)
+    if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
+        raise UsageError(f"`batch_size=` is {batch_size}. Give a whole number from 1 up.")
+    inputs = select(slides, slide_list, slide_mpp, with_features=False)
+    outlines = None if regions is None else outline_files(Path(regions))
+    _require_writable(folder)
+    choice = EncoderChoice(full_name(os.fspath(encoder)), device, precision, batch_size, bool(icc))
+    table, twins = StatusTable(folder), _twins(inputs)
+    results: dict[int, Extraction] = {}
+    waiting: dict[Job, int] = {}
+
+    def report(number: int, outcome: Done | HistoclError) -> None:
+        results[number] = result = _describe(inputs[number], outcome, folder)
+        table.add(result)
+        _log(f"{len(results)}/{len(inputs)}", result, outcome, scale.mpp)
+
+    with exit_on_sigterm():
+        try:
+            with pool.connected():
+                order = Order.place(folder, scale, choice, pool.here)
+                folder.mkdir(parents=True, exist_ok=True)
+                for number, found in enumerate(inputs):
+                    try:
+                        job = _job(found, order, twins[found.id.casefold()], outlines)
+                        outcome: Done | HistoclError | None = job.done_before()
+                    except Exception as error:  # noqa: BLE001 (it costs this slide alone)
+                        outcome = as_failure(error)
+                    if outcome:
+                        report(number, outcome)
+                    else:
+                        waiting[job] = number
+                _announce_outdated(waiting)
+                table.withdraw(job.target.source.id for job in waiting)
+                for job, outcome in pool.run(carry_out, list(waiting)):
+                    report(waiting[job], outcome)
+        finally:
+            release_encoder()
+            for job in (job for job, number in waiting.items() if number not in results):
+                with suppress(HistoclError, OSError):  # the run was stopped
+                    if done := job.done_before():
+                        report(waiting[job], done)
+                job.tidy()
+            table.save()
+    return [results[number] for number in sorted(results)]
+
+
+def _require_writable(out: Path) -> None:
+    """Before the encoder is loaded, which may take minutes."""
+    for folder in (out, out / "masks"):
+        nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.lexists(p))
+        if not nearest.is_dir():
+            raise HistoclError(f"{nearest}: this is no folder. Choose another `out=`.")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise HistoclError(f"{nearest}: the folder is read-only. Choose another `out=`.")
+
+
+def _twins(inputs: Sequence[Input]) -> dict[str, list[Path]]:
+    named = defaultdict(list)
+    for found in inputs:
+        if found.slide:
+            named[found.id.casefold()].append(found.slide.path)  # some file systems ignore case
+    return named
+
+
+def _job(found: Input, order: Order, twins: Sequence[Path], outlines: OutlineFiles | None) -> Job:
+    if not found.slide:
+        raise HistoclError(f"{found.id}: the list names this slide, but it was not found.")
+    if twins[1:]:
+        raise HistoclError(
+            f"{found.id}: {listing(twins)} would share one feature file. Rename them, or pick one"
+            " with `slide_list=`."
+        )
+    return order.job(found.slide, regions_of(found.slide, outlines) if outlines else None)
+
+
+def _announce_outdated(jobs: Iterable[Job]) -> None:
+    if names := [job.target.path.name for job in jobs if job.outdated]:
+        log.warning(
+            "%s %s made under an older rule for finding and reading tiles, and will be extracted"
+            " again: %s. Each stays until its replacement is complete.",
+            *(counted(len(names), "feature file"), "were" if names[1:] else "was", listing(names)),
+        )
+
+
+def _describe(found: Input, outcome: Done | HistoclError, out: Path) -> Extraction:
+    slide = found.slide.path if found.slide else None
+    if isinstance(outcome, HistoclError):
+        named = re.search(rf"(?<![^\W_]){re.escape(found.id)}[.:]", str(outcome))
+        error = str(outcome) if named else f"{found.id}: {outcome}"
+        return Extraction(slide_id=found.id, status="error", slide=slide, error=error)
+    return Extraction(
+        slide_id=outcome.path.stem,
+        status="ok" if outcome.fresh else "skipped",
+        slide=slide,
+        path=out / outcome.path.name,
+        tiles=outcome.quality.tiles,
+        damaged_tiles=outcome.quality.damaged,
+        slide_mpp=outcome.quality.slide_mpp,
+        blurred_tiles=outcome.quality.blurred,
+        left_out_tiles=outcome.quality.left_out,
+    )
+
+
+def _log(count: str, result: Extraction, outcome: Done | HistoclError, mpp: float) -> None:
+    if isinstance(outcome, HistoclError):
+        log.error("%s", result.error)
+    elif outcome.fresh:
+        name, tiles = result.slide_id, counted(outcome.quality.tiles, "tile")
+        scanned = outcome.quality.slide_mpp
+        log.info("%s %s: %s at %.3g µm/px, from a scan at %.3g", count, name, tiles, mpp, scanned)
+        outcome.quality.warn(name)

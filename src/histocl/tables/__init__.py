@@ -1,1 +1,0 @@
-"""Users' tables: reading them, checking their rows, and splitting them by patient."""
