@@ -17,17 +17,17 @@ from avalanche.models import IncrementalClassifier
 from avalanche.training import supervised as av
 from avalanche.training.plugins import EvaluationPlugin
 from runs import arguments, once, read_rows
+from sklearn.metrics import balanced_accuracy_score
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from histocl.base.runtime import Runtime
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.methods.catalogue import METHODS, parse_settings, resolve_settings
+from histocl.methods.catalogue import METHODS, resolve_settings
 from histocl.methods.gradient import GradientLearner
 from histocl.methods.networks.base import LinearHead, Network, Output
 from histocl.methods.strategies.cope import Cope
-from histocl.scoring.metrics import balanced_accuracy
 
 HIDDEN, RATE, BATCH, EPOCHS, MEMORY, SEEDS = 128, 0.03, 32, 5, 200, 3
 NAMES = [
@@ -93,7 +93,7 @@ def _body(inputs: int) -> nn.Module:
 
 def ours(scratch: Path, data: Data, name: str, seed: int, grow: bool = True) -> list[float]:
     (x, y), (test, truth) = data["train"], data["test"]
-    settings = parse_settings(name, resolve_settings(name, "default", SHARED | OURS.get(name, {})))
+    settings = METHODS[name].parse(resolve_settings(name, "default", SHARED | OURS.get(name, {})))
     strategy, runtime = METHODS[name].strategy_class(), Runtime.choose("cpu", "float32")
     learner = PerceptronLearner(strategy, settings, x.shape[1], seed, runtime)
     classes, earlier = Classes(), []
@@ -103,7 +103,7 @@ def ours(scratch: Path, data: Data, name: str, seed: int, grow: bool = True) -> 
         train = [Example(str(row), str(row), int(y[row]), x[row].detach) for row in rows]
         learner.learn(Update(classes, train, [], tuple(earlier)))
         earlier.append(Update(classes, train, []))
-    return score(torch.stack([a.probabilities for a in learner.predict_many(list(test))]), truth)
+    return score(torch.stack([a.probabilities for a in learner.read(list(test))(None)]), truth)
 
 
 def ours_with_a_fixed_head(scratch: Path, data: Data, name: str, seed: int) -> list[float]:
@@ -190,7 +190,7 @@ def score(scores: Tensor, truth: Tensor) -> list[float]:
     """Balanced accuracy among all classes, and within the true class's update."""
     own = torch.arange(scores.shape[1]) // 2 == truth[:, None] // 2
     choices = scores.argmax(1), scores.where(own, -torch.inf).argmax(1)
-    return [100 * balanced_accuracy(truth.numpy(), found.numpy()) for found in choices]
+    return [100 * balanced_accuracy_score(truth.numpy(), found.numpy()) for found in choices]
 
 
 def read(folder: Path) -> Data:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import product
 
 import h5py
+import numpy as np
 import torch
 from PIL import Image
 
@@ -13,7 +14,7 @@ from histocl.base.runtime import Runtime, derive_seed
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
 from histocl.methods.catalogue import build_learner, resolve_settings
-from histocl.scoring.predictions import score_examples
+from histocl.scoring.answers import Predictor
 
 WIDTH = 16
 CPU = Runtime.choose("cpu", "float32")
@@ -91,7 +92,23 @@ def taught(method, order=tuple(TASKS), **changes):
 
 def predictions(model, classes, task, count=15, spread=0.3):
     """(not told, told) on unseen slides of a task."""
-    return score_examples(model, examples(classes, task, "test", count, spread=spread), classes, "")
+    test = {each.id: each for each in examples(classes, task, "test", count, spread=spread)}
+    return tuple(Predictor(model, classes).ask(test, "").values())
+
+
+def scores(found):
+    each = found.scores("class", np.ones((1, len(found.ids))))
+    return {name: float(value) for name, (value,) in each.items()}
+
+
+def ask_many(model, items, task=None):
+    """A learner's answers, without tile scores."""
+    return model.read(items)(task)
+
+
+def ask(model, item, task=None):
+    """A learner's answer, with tile scores."""
+    return model.read([item], tiles=True)(task)[0]
 
 
 def write_table(path, rows):

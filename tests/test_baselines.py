@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from synthetic import TASKS, examples, learner, predictions, taught, updates
+from synthetic import TASKS, ask, ask_many, examples, learner, predictions, scores, taught, updates
 from torch.nn import functional as F
 
 from histocl import HistoclError
@@ -20,7 +20,7 @@ WORDS = {"network__projection": "experts", "network__head": "words"}
 
 
 def lung_score(model, classes, told=False):
-    return predictions(model, classes, "lung")[told].scores()["balanced_accuracy"]
+    return scores(predictions(model, classes, "lung")[told])["balanced_accuracy"]
 
 
 def grown(method, **changes):
@@ -56,9 +56,9 @@ def test_lwf_keeps_the_old_tasks_answers_on_the_new_slides():
     def change(method):
         model, _ = taught(method, ["lung"], **LONGER)
         bags = [example.load() for example in updates()[1].val]
-        before = torch.stack([a.probabilities for a in model.predict_many(bags, 0)])
+        before = torch.stack([a.probabilities for a in ask_many(model, bags, 0)])
         model.learn(updates()[1])
-        after = torch.stack([a.probabilities[:2] for a in model.predict_many(bags, 0)])
+        after = torch.stack([a.probabilities[:2] for a in ask_many(model, bags, 0)])
         return (after - before).abs().mean()
 
     assert change("lwf") < change("finetune") / 3
@@ -67,7 +67,7 @@ def test_lwf_keeps_the_old_tasks_answers_on_the_new_slides():
 @pytest.mark.parametrize("method", ["lwf", "agem", "gdumb", "er", "er-ace", "joint", "separate"])
 def test_it_works_with_the_word_decoder(method):
     model, classes = taught(method, ["lung", "kidney"], **WORDS, **LONGER)
-    assert predictions(model, classes, "kidney")[1].scores()["balanced_accuracy"] > 0.85
+    assert scores(predictions(model, classes, "kidney")[1])["balanced_accuracy"] > 0.85
 
 
 @pytest.mark.parametrize("method", ["icarl", "cope"])
@@ -89,8 +89,8 @@ def test_joint_training_owes_nothing_to_the_earlier_network():
 def test_separate_networks_do_not_touch_each_other():
     (early, _), (late, _) = taught("separate", ["lung"]), taught("separate")
     bag = updates()[0].val[0].load()
-    assert torch.equal(early.predict(bag, 0).probabilities, late.predict(bag, 0).probabilities[:2])
-    assert late.predict(bag).probabilities[:2].sum().item() == pytest.approx(1 / 3)
+    assert torch.equal(ask(early, bag, 0).probabilities, ask(late, bag, 0).probabilities[:2])
+    assert ask(late, bag).probabilities[:2].sum().item() == pytest.approx(1 / 3)
 
 
 def test_a_head_per_task_leaves_the_other_heads_alone():
@@ -177,7 +177,7 @@ def test_icarl_answers_with_the_nearest_mean_of_its_exemplars():
     means = [sum(unit(e) for e in model.kept() if e.label == label) for label in range(7)]
     for example in examples(classes, "kidney", "test", 5, spread=2):
         distances = (F.normalize(torch.stack(means)) - unit(example)).norm(dim=1)
-        assert model.predict(example.load()).choice == distances.argmin()
+        assert ask(model, example.load()).choice == distances.argmin()
 
 
 def test_icarl_distils_old_sigmoids_and_teaches_new_labels():

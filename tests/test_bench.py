@@ -8,17 +8,14 @@ import sys
 import time
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
-import torch
 from distributed import LocalCluster
 from synthetic import bag, small, write_bag
 
 import histocl
 from histocl import HistoclError
-from histocl.bench.embedding import describe_features
-from histocl.data.classes import Classes
-from histocl.data.examples import Example
-from histocl.methods.learner import Answer
+from histocl.bench.run import clustering
 
 SMALL = "\n".join(f"{n} = {v}" for n, v in (small("panel") | small("er")).items())
 HEAD = 'methods = ["finetune", "panel"]\n'
@@ -175,10 +172,7 @@ def test_a_faulty_config_is_refused_before_any_run(cohort, tmp_path, head, tail,
 
 
 def test_the_silhouette_is_that_of_the_tasks():
-    classes = Classes().extended("lung", "ab").extended("kidney", "ab")
-    tests = [[Example("", "", label, torch.zeros) for label in range(4)]]
-    answers = [[Answer(None, 0, features=torch.tensor([x, 0.0])) for x in (0, 1, 4, 5)]]
-    found = describe_features(tests, answers, classes, with_map=True)
+    found = clustering(np.array([[0.0, 0], [1, 0], [4, 0], [5, 0]]), np.array([0, 0, 1, 1]), True)
     # (b - a) / b, with a = 1 to the task's other point and b = 4.5 or 3.5 to the other task.
     assert found["silhouette"] == pytest.approx((3.5 / 4.5 + 2.5 / 3.5) / 2)
     assert sorted(group for _, _, group in found["points"]) == [0, 0, 1, 1]

@@ -13,13 +13,13 @@ from synthetic import bag, small, write_bag, write_tiles
 
 import histocl
 from histocl import HistoclError
-from histocl.bench.answers import Answers
+from histocl.bench.answers import Part
 from histocl.bench.comparisons import Resamples, holm
-from histocl.bench.folds import draw_folds
+from histocl.bench.study import draw_folds
 from histocl.data.tables.rows import Row
 from histocl.report import benchmark_page
 from histocl.report.benchmark_tables import latex_text
-from histocl.scoring.predictions import MODES, Predictions
+from histocl.scoring.answers import MODES, Answers
 
 QUICK = 'methods = ["linear", "ranpac"]\nsettings = { ranpac.width = 8, linear.penalty = 1 }\n'
 TABLE = '[data]\ntable = "slides.csv"\n'
@@ -221,9 +221,9 @@ def test_a_strategy_that_raises_anything_costs_only_its_own_runs(bench, read, co
 def answers(right, cases):
     count = len(right)
     unknown = np.full(count, np.nan)
-    columns = np.zeros(count, int), 1 - np.array(right, int), np.ones((count, 2)), unknown
-    found = Predictions(*columns, np.array(cases), unknown, np.zeros((count, 0)))
-    return [Answers(0, "class", np.arange(count), dict.fromkeys(MODES, found))]
+    rows = np.arange(count), np.array(cases), np.zeros(count, int), np.zeros((count, 0))
+    found = Answers(*rows, 1 - np.array(right, int), np.ones((count, 2)), unknown, unknown)
+    return [Part(0, "class", dict.fromkeys(MODES, found))]
 
 
 def test_differences_are_paired_and_count_patients_rather_than_slides_or_runs():

@@ -10,14 +10,15 @@ import pytest
 import histocl
 from histocl import Columns, HistoclError
 from histocl.data.tables.write import csv_text
-from histocl.ops.intake.labels import LabelReader, TableInput
+from histocl.ops.intake.labels import LabelReader
+from histocl.ops.options import TableOptions
 
 
 def read(target=None, columns=None, **cells):
     frame = pd.DataFrame(cells)
     if "slide_id" not in frame and not (columns and columns.id):
         frame["slide_id"] = [f"S{n}" for n in range(len(frame))]
-    (found,) = LabelReader(TableInput(frame, columns or Columns()), None, target).read([]).values()
+    (found,) = LabelReader(TableOptions(frame, columns=columns), {}, target).read([]).values()
     return found
 
 
@@ -206,7 +207,7 @@ def test_a_models_own_answers_are_no_truth(model, cohort, tmp_path):
     scored = histocl.Model(model).evaluate(cohort.table).rows
 
     def refused(frame, label):
-        found = LabelReader(TableInput(frame, Columns(label=label)), None).table.problems
+        found = LabelReader(TableOptions(frame, columns=Columns(label=label)), {}).table.problems
         return ["own output" in problem.message for problem in found] == [True]
 
     assert refused(predicted.drop(columns="status"), "label")

@@ -5,8 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from histocl.data.classes import Classes
-from histocl.methods.networks.base import NO_CLASS
+from histocl.data.classes import NO_CLASS, Classes
 from histocl.methods.networks.decoder import Attention
 from histocl.methods.networks.word_head import BOS, EOS, Vocabulary, WordHead
 from histocl.methods.settings import NetworkSettings

@@ -259,9 +259,9 @@ def test_only_a_file_that_is_provably_ours_is_replaced(tmp_path, encoder, monkey
         assert theirs["features"][()].tolist() == [[1.0]]
 
 
-def test_a_folder_from_the_first_release_is_extracted_again_in_place(tmp_path, encoder):
-    slide, out = write_slide(tmp_path / "a.ome.tif"), tmp_path / "f"
-    old = histocl.extract(slide, out, encoder=encoder)[0].path.rename(out / "a.ome.h5")
+def test_a_file_from_the_first_release_is_extracted_again_in_place(tmp_path, encoder):
+    slide, out = write_slide(tmp_path / "a.tiff"), tmp_path / "f"
+    old = histocl.extract(slide, out, encoder=encoder)[0].path
     with h5py.File(old, "r+") as file, h5py.File(RELEASED) as released:
         for name in file.keys() - released.keys():
             del file[name]
@@ -269,11 +269,8 @@ def test_a_folder_from_the_first_release_is_extracted_again_in_place(tmp_path, e
             for key in file[part].attrs.keys() - released[part].attrs.keys():
                 del file[part].attrs[key]
     shutil.rmtree(out / "masks")
-    header = "slide_id,status,tiles,damaged_tiles,slide_mpp,error,slide"
-    (out / "status.csv").write_text(f"{header}\na.ome,ok,6,0,0.5,,\nb,ok,9,0,0.5,,\n")
     (result,) = histocl.extract(slide, out, encoder=encoder)
     assert (result.status, result.path, result.blurred_tiles) == ("ok", old, 0)
-    assert {name: row["tiles"] for name, row in status(out).items()} == {"a.ome": "6", "b": "9"}
 
 
 def test_a_file_of_an_older_tissue_rule_is_replaced_but_never_lost(

@@ -16,7 +16,7 @@ from synthetic_slides import PURPLE, TISSUE, section, write_slide, write_svs, wr
 import histocl
 from histocl import HistoclError
 from histocl.data.features.coords import TileCoords
-from histocl.ops.slide_drawing import SlideDrawing, SlideFiles
+from histocl.ops.heatmaps import SlideDrawing, SlideFiles
 from histocl.report.slides_page import LIBRARY, Run
 from histocl.report.tile_maps import write_geojson
 from histocl.slides.selection import Input

@@ -3,15 +3,16 @@ import pytest
 from scipy.stats import binom
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
-from histocl.scoring.metrics import interval, resample, weighted
-from histocl.scoring.predictions import Predictions
+from histocl.data.classes import Classes
+from histocl.scoring.answers import Answers, Predictor
+from histocl.scoring.metrics import bootstrap, class_scores, interval
 
 
 def test_weighted_figures_agree_with_scikit_learn():
     chance = np.random.default_rng(0)
     truth, probabilities = chance.integers(3, size=60), chance.random((60, 3)).round(1)
     choices, weights = probabilities.argmax(1), chance.integers(4, size=(5, 60))
-    found = weighted(truth, choices, probabilities, weights)
+    found = class_scores(truth, choices, probabilities, weights)
     for row, w in enumerate(weights):
         areas = [roc_auc_score(truth == c, probabilities[:, c], sample_weight=w) for c in range(3)]
         expected = [
@@ -23,8 +24,9 @@ def test_weighted_figures_agree_with_scikit_learn():
 
 
 def accuracy_interval(right, cases):
-    zeros = np.zeros(len(right), int)
-    return interval(resample(zeros, 1 - right, np.ones((len(right), 2)), cases)["accuracy"])
+    found = bootstrap(lambda weights: {"accuracy": weights @ right / weights.sum(1)}, cases)
+    assert found["accuracy"][0] == pytest.approx(right.mean())
+    return interval(found["accuracy"])
 
 
 def test_the_interval_is_the_binomials_and_more_slides_of_a_patient_do_not_narrow_it():
@@ -43,8 +45,8 @@ def test_a_patient_has_one_answer_for_each_true_class():
     probabilities, cases = np.stack([first, 1 - first], 1), np.array(list("pppqq"))
     truth, no_outcomes = np.array([0, 0, 0, 0, 1]), np.zeros((5, 0))
     answers = probabilities.argmax(1), probabilities, first
-    slides = Predictions(truth, *answers, cases, 10 * first, no_outcomes)
-    found = slides.by_patient()
+    slides = Answers(np.arange(5), cases, truth, no_outcomes, *answers, 10 * first)
+    found = slides.by_patient(Predictor(None, Classes()))
     assert list(zip(found.cases, found.truth, found.choices, strict=True)) == [
         ("p", 0, 1),
         ("q", 0, 0),

@@ -304,7 +304,7 @@ def test_predict_gives_one_answer_for_a_bag_in_any_layout(model, tmp_path):
 
 
 def test_reading_feature_files_loads_no_library_for_slides_or_tables():
-    code = "import sys, histocl.intake.inputs; print(*sys.modules)"
+    code = "import sys, histocl.ops.intake.reader; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -5,11 +5,12 @@ from in_memory import data, teach
 from synthetic import small
 
 from histocl import Model
+from histocl.store.task import in_order
 
 
 def sides(model, place):
-    update = model._open.folder.require().updates[place]
-    return set(update.train.values()), set(update.val.values())
+    _, update = in_order(model._open.folder.require().tasks.values())[place]
+    return tuple({entry.case for entry in update.entries(role)} for role in ("train", "val"))
 
 
 def warnings_of(model, update):

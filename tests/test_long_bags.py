@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 import torch
-from synthetic import TASKS, WIDTH, bag, learner, normal, small, taught, write_bag
+from synthetic import (
+    TASKS,
+    WIDTH,
+    ask_many,
+    bag,
+    learner,
+    normal,
+    small,
+    taught,
+    write_bag,
+)
 
 import histocl
 from histocl.data.classes import Classes
@@ -107,9 +117,9 @@ def test_leaving_out_unlikely_tasks_specialists_barely_moves_an_answer(monkeypat
     items = [bag(task, labels[0], n, 0.4) for task, labels in TASKS.items() for n in range(12)]
     asked, read = [], Specialist.read
     monkeypatch.setattr(Specialist, "read", lambda *a: (asked.append(1), read(*a))[1])
-    quick = model.predict_many(items)
+    quick = ask_many(model, items)
     assert len(asked) < 3 * len(items)
     model._outsider = 0
-    for ours, full in zip(quick, model.predict_many(items), strict=True):
+    for ours, full in zip(quick, ask_many(model, items), strict=True):
         assert ours.choice == full.choice
         torch.testing.assert_close(ours.probabilities, full.probabilities, atol=5e-3, rtol=0)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from synthetic import learner, updates
+from synthetic import ask, learner, updates
 
 from histocl import HistoclError
 from histocl.base.runtime import Runtime
@@ -22,7 +22,7 @@ def test_training_stops_early_and_returns_to_the_best_weights(caplog):
         model.learn(replace(update, val=misleading))
     losses = [float(x) for x in re.findall(r"validation loss ([\d.]+)", caplog.text)]
     assert len(losses) == losses.index(min(losses)) + 1 + 3
-    kept = [-model.predict(e.load()).probabilities[e.label].log() for e in misleading]
+    kept = [-ask(model, e.load()).probabilities[e.label].log() for e in misleading]
     assert torch.stack(kept).mean().item() == pytest.approx(min(losses), abs=1e-3)
 
 
@@ -55,7 +55,7 @@ def test_the_paper_preset_has_the_papers_sizes_and_runs(text_encoder):
     model = learner("cosformer", **changes)
     for update in updates(["lung", "cervix"], count=2):
         model.learn(update)
-    told = model.predict(torch.randn(300, 16), 1).probabilities
+    told = ask(model, torch.randn(300, 16), 1).probabilities
     assert told[:2].tolist() == [0, 0]
     assert told.sum().item() == pytest.approx(1)
 
@@ -79,7 +79,7 @@ def test_other_hardware_learns_and_agrees_with_float32(method, runtime):
     plain = learner(method)
     plain.load_state([update.classes for update in steps], model.state(), resume=False)
     for bag in (steps[1].val[0].load(), torch.randn(400, 16)):
-        found, expected = model.predict(bag), plain.predict(bag)
+        found, expected = ask(model, bag), ask(plain, bag)
         torch.testing.assert_close(found.probabilities, expected.probabilities, atol=0.05, rtol=0)
 
 

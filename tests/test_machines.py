@@ -146,34 +146,16 @@ def test_the_batch_shrinks_until_it_fits(encoder, error):
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
-    """64 cores, of which 16 may be used, an empty environment, and a folder of control groups."""
+def machine(monkeypatch):
+    """64 cores, of which loky finds 16 usable, and an empty environment."""
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    monkeypatch.setattr("histocl.base.workers.cpu_count", lambda **_: 32)
-    monkeypatch.setattr(threads, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(threads, "_OWN_CGROUPS", tmp_path / "own")
-    return tmp_path
+    monkeypatch.setattr(threads, "cpu_count", lambda **_: 16)
 
 
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, 16),
-        ({"own": "0::/job/step", "job/step/cpu.max": "max 100", "job/cpu.max": "250 100"}, 3),
-        (
-            {"own": "1:cpu,x:/a", "cpu,x/cpu.cfs_quota_us": "50", "cpu,x/cpu.cfs_period_us": "100"},
-            1,
-        ),
-        ({"own": "1:cpu:/", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 16),
-    ],
-    ids=["affinity", "a parent's quota", "version 1", "no quota"],
-)
-def test_threads_keep_to_the_affinity_and_the_quota(machine, files, cores):
-    for name, text in files.items():
-        (machine / name).parent.mkdir(parents=True, exist_ok=True)
-        (machine / name).write_text(text)
+@pytest.mark.parametrize(("slurm", "cores"), [("", 16), ("3", 3), ("40", 16)])
+def test_threads_keep_to_the_cores_that_the_process_may_use(machine, slurm, cores):
+    os.environ["SLURM_CPUS_PER_TASK"] = slurm
     threads.set_thread_defaults()
     assert (os.environ["OMP_NUM_THREADS"], os.environ["OMP_WAIT_POLICY"]) == (str(cores), "PASSIVE")
     first, _ = Workers(2, None, "cpu", "auto").environments()

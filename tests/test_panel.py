@@ -6,12 +6,26 @@ import numpy as np
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
-from synthetic import TASKS, WIDTH, bag, examples, learner, normal, predictions, taught, updates
+from synthetic import (
+    TASKS,
+    WIDTH,
+    ask,
+    ask_many,
+    bag,
+    examples,
+    learner,
+    normal,
+    predictions,
+    scores,
+    taught,
+    updates,
+)
 
 import histocl
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.scoring.predictions import Predictions
+from histocl.scoring.answers import Answers
+from histocl.scoring.metrics import calibration_error
 
 HARD = 1.0  # a spread at which classes overlap
 
@@ -23,7 +37,7 @@ def size(model):
 def test_it_keeps_no_slide_and_remembers_every_task():
     model, classes = taught("panel")
     assert not model.kept()
-    assert all(predictions(model, classes, task)[0].scores()["accuracy"] > 0.9 for task in TASKS)
+    assert all(scores(predictions(model, classes, task)[0])["accuracy"] > 0.9 for task in TASKS)
 
 
 def test_a_told_tasks_answers_never_change_when_other_tasks_are_learned(model, cohort):
@@ -43,7 +57,7 @@ def test_saving_changes_no_answer():
     needed = {name: part for name, part in model.state().items() if not name.startswith("sums")}
     opened.load_state([classes], needed, resume=False)
     item = bag("kidney", "papillary", "new")
-    ours, theirs = model.predict(item), opened.predict(item)
+    ours, theirs = ask(model, item), ask(opened, item)
     assert ours.probabilities.equal(theirs.probabilities)
     assert ours.tile_scores.equal(theirs.tile_scores)
     assert ours.strangeness == theirs.strangeness
@@ -60,7 +74,7 @@ def test_its_size_does_not_grow_with_the_slides():
 def test_the_order_of_a_bags_tiles_plays_no_part():
     model, _ = taught("panel", ["lung"], triage__max_tiles=20)
     item, order = normal(5000, WIDTH, key="long"), torch.randperm(5000)
-    ours, theirs = model.predict(item), model.predict(item[order])
+    ours, theirs = ask(model, item), ask(model, item[order])
     torch.testing.assert_close(ours.probabilities, theirs.probabilities, atol=1e-5, rtol=0)
     torch.testing.assert_close(ours.tile_scores[order], theirs.tile_scores)
 
@@ -85,7 +99,7 @@ def test_a_task_in_pieces_is_nearly_the_task_at_once(steps):
         pieces.learn(Update(classes, *new))
         train, val = train + new[0], val + new[1]
     whole.learn(Update(classes, train, val))
-    ours, best = (predictions(m, classes, "kidney", 80, HARD)[1].scores() for m in (pieces, whole))
+    ours, best = (scores(predictions(m, classes, "kidney", 80, HARD)[1]) for m in (pieces, whole))
     assert 0.8 < best["auroc"] < ours["auroc"] + 0.02
 
 
@@ -106,10 +120,10 @@ def test_it_trusts_the_specialist_where_triage_is_blind_and_points_at_the_lesion
     model = learner("panel", specialist__rounds=25, specialist__rate=0.01)
     model.learn(Update(classes, lesion_bags("train", 80, finding), lesion_bags("val", 30, finding)))
     test = lesion_bags("test", 80, finding)
-    answers = [model.predict(example.load()) for example in test]
+    answers = [ask(model, example.load()) for example in test]
     alone = [model.tasks[0].guess(model.features.summarise(e.load()))[1] for e in test]
     assert roc_auc_score([example.label for example in test], alone) < 0.8
-    assert Predictions.of(test, answers).scores()["auroc"] > 0.97
+    assert scores(Answers.of({e.id: e for e in test}, answers))["auroc"] > 0.97
     lesion = np.concatenate([(np.arange(150) < 2) & (e.label == finding) for e in test])
     assert roc_auc_score(lesion, torch.cat([answer.tile_scores for answer in answers])) > 0.99
     maps = torch.cat([answer.class_tile_scores for answer in answers])
@@ -121,7 +135,7 @@ def test_tile_scores_follow_the_answer_where_no_class_is_the_background():
     model, _ = taught("panel", ["lung"], specialist__rounds=10)
     first, second = (torch.cat([bag("lung", c, n) for n in "abcde"]) for c in TASKS["lung"])
     for most, rest in ((first, second[:3]), (second, first[:3])):
-        scores = model.predict(torch.cat([most, rest])).tile_scores
+        scores = ask(model, torch.cat([most, rest])).tile_scores
         assert scores[:-3].mean() > scores[-3:].mean()
 
 
@@ -130,11 +144,11 @@ def test_probabilities_are_calibrated_and_about_one_familiar_slide_in_twenty_is_
     for update in updates(count=120, spread=HARD):
         model.learn(update)
     found = [predictions(model, update.classes, task, 150, HARD) for task in TASKS]
-    untold, told = (Predictions.join(each) for each in zip(*found, strict=True))
-    assert untold.scores()["accuracy"] < 0.95
-    assert max(untold.calibration_error(), told.calibration_error()) < 0.05
-    assert 0.025 < told.unfamiliar_share() < 0.08
-    assert 0.025 < untold.unfamiliar_share() < 0.08
+    untold, told = (Answers.join(each) for each in zip(*found, strict=True))
+    assert scores(untold)["accuracy"] < 0.95
+    for each in (untold, told):
+        assert calibration_error(*each.confidence()) < 0.05
+        assert 0.025 < (each.strangeness > 1).mean() < 0.08
 
 
 def test_an_untaught_organ_is_unfamiliar_and_still_gets_a_guess(model, cohort):
@@ -153,7 +167,7 @@ def test_six_small_updates_flag_nearly_what_one_large_one_flags():
         model = learner("panel", triage__width=16, specialist__rounds=1, specialist__width=2)
         for start in range(0, 120, size):
             model.learn(Update(update.classes, slides[start : start + size], []))
-        answers = model.predict_many(ours + others)
+        answers = ask_many(model, ours + others)
         flagged[size] = np.mean(np.split(np.array([a.strangeness > 1 for a in answers]), 2), 1)
     assert flagged[120][1] > 0.3
     assert all(own < 0.12 and other > 0.7 * flagged[120][1] for own, other in flagged.values())
@@ -170,14 +184,14 @@ def wild(tiles):
 
 @pytest.mark.parametrize(("change", "count"), [(lambda tiles: 1e4 * tiles, 60), (wild, 2)])
 def test_an_update_at_another_magnitude_or_with_a_wild_tile_does_no_harm(change, count):
-    (first,), scores = updates(["lung"], count=30, spread=HARD), []
+    (first,), aurocs = updates(["lung"], count=30, spread=HARD), []
     more = examples(first.classes, "lung", "more", 30, spread=HARD)
     for train in (more, changed(more[:count], change) + more[count:]):
         model = learner("panel")
         model.learn(first)
         model.learn(Update(first.classes, train, []))
-        scores.append(predictions(model, first.classes, "lung", 80, HARD)[1].scores()["auroc"])
-    assert 0.8 < scores[0] == pytest.approx(scores[1], abs=0.01)
+        aurocs.append(scores(predictions(model, first.classes, "lung", 80, HARD)[1])["auroc"])
+    assert 0.8 < aurocs[0] == pytest.approx(aurocs[1], abs=0.01)
 
 
 def test_a_shift_that_dwarfs_the_gap_between_the_classes_leaves_triage_unsure():
@@ -247,7 +261,7 @@ def test_one_vector_slides_extreme_widths_and_one_slide_a_class_are_learned(tile
     model = learner("panel", width=width)
     train = [Example(f"{n}", f"{n}", n % 4, slide(n).detach) for n in range(4 * count)]
     model.learn(Update(classes, train, []))
-    answers = [model.predict(slide(number)) for number in range(400, 420)]
+    answers = [ask(model, slide(number)) for number in range(400, 420)]
     assert np.mean([answer.choice == n % 4 for n, answer in enumerate(answers)]) >= 0.9
     assert all(answer.class_tile_scores.isfinite().all() for answer in answers)
 
@@ -258,14 +272,14 @@ def test_slides_that_are_all_alike_give_even_probabilities():
     model.learn(
         Update(classes, [Example(f"{n}", f"{n}", n % 3, blank.detach) for n in range(9)], [])
     )
-    assert model.predict(blank).probabilities.tolist() == pytest.approx([1 / 3] * 3, abs=0.05)
+    assert ask(model, blank).probabilities.tolist() == pytest.approx([1 / 3] * 3, abs=0.05)
 
 
 @pytest.mark.parametrize("name", ["width", "max_tiles", "tile_weight", "ridge", "task_ridge"])
 def test_each_released_triage_setting_still_changes_the_answers(name):
     item, brief = bag("lung", "adenocarcinoma", "new", HARD), {"specialist__rounds": 1}
     models = (taught("panel", **brief, **more)[0] for more in ({}, {f"triage__{name}": 2}))
-    usual, other = (model.predict(item).probabilities for model in models)
+    usual, other = (ask(model, item).probabilities for model in models)
     assert (usual - other).abs().max() > 1e-4
 
 
@@ -279,7 +293,7 @@ def test_the_full_width_is_solved_from_two_slides_a_class(seed):
     model.learn(
         Update(classes, [Example("", f"{n}", n % 2, slides[n].detach) for n in range(4)], [])
     )
-    assert model.predict(normal(5, WIDTH, key="new")).probabilities.max() < 0.99
+    assert ask(model, normal(5, WIDTH, key="new")).probabilities.max() < 0.99
 
 
 def test_a_class_without_a_specialist_has_a_map_from_triage():
@@ -288,9 +302,9 @@ def test_a_class_without_a_specialist_has_a_map_from_triage():
         classes = classes.extended("lung", [label])
         model.learn(Update(classes, examples(classes, "lung", "train", 20, [label]), []))
     first, second = (torch.cat([bag("lung", c, n) for n in "abcde"]) for c in TASKS["lung"])
-    maps = model.predict(torch.cat([first, second[:5]])).class_tile_scores
+    maps = ask(model, torch.cat([first, second[:5]])).class_tile_scores
     assert set(maps[:, 1].topk(5).indices.tolist()) == set(range(len(first), len(first) + 5))
-    assert model.predict(first).class_tile_scores[:, 1].mean() < 0.1
+    assert ask(model, first).class_tile_scores[:, 1].mean() < 0.1
 
 
 def test_the_threshold_lies_midway_between_normal_bags_and_findings():

@@ -6,7 +6,18 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import save
-from synthetic import TASKS, bag, examples, learner, predictions, taught, updates
+from synthetic import (
+    TASKS,
+    ask,
+    ask_many,
+    bag,
+    examples,
+    learner,
+    predictions,
+    scores,
+    taught,
+    updates,
+)
 
 from histocl.base.errors import HistoclError
 from histocl.data.classes import Classes
@@ -26,7 +37,7 @@ def answers(model, task=None):
     told = task and model.classes.require_task(task)
     return [
         dict(zip(model.classes.pairs, answer.probabilities.tolist(), strict=True))
-        for answer in model.predict_many(PROBES, told)
+        for answer in ask_many(model, PROBES, told)
     ]
 
 
@@ -41,8 +52,8 @@ def joined(*sources):
     model, classes = learner("panel", **BRIEF), Classes()
     for other, task in sources:
         number = other.classes.require_task(task)
-        classes = classes.extended(task, [label for _, label in other.classes.within(number).pairs])
-        model.adopt(reopened(other), number, classes)
+        classes = classes.extended(task, labels := other.classes.labels(task))
+        model.adopt(reopened(other), number, classes, [classes.find(task, c) for c in labels])
     return model
 
 
@@ -76,7 +87,7 @@ def test_the_names_of_a_task_and_its_labels_play_no_part():
         model = learner("panel", **BRIEF)
         parts = ([replace(e, label=labels[e.label]) for e in p] for p in (update.train, update.val))
         model.learn(Update(Classes().extended(name, "abc"), *parts))
-        found.append(model.predict(PROBES[0]).probabilities[labels])
+        found.append(ask(model, PROBES[0]).probabilities[labels])
     torch.testing.assert_close(*found, atol=1e-5, rtol=0)
 
 
@@ -87,8 +98,7 @@ def test_a_second_question_in_a_group_changes_no_answer(whole):
     update = Update(
         classes, [replace(e, label=len(classes) - 1 - n % 2) for n, e in enumerate(slides)], []
     )
-    model.learn(update)
-    assert set(model.changed_state(update)) == {"lens", "triage", "task-3", "sums-3"}
+    assert set(model.learn(update)) == {"lens", "triage", "task-3", "sums-3"}
     for ours, before in zip(answers(reopened(model)), answers(whole), strict=True):
         assert ours == before | {("tp53", "no"): 0, ("tp53", "yes"): 0}
     assert sum(answers(model, "tp53")[0][pair] for pair in classes.pairs[-2:]) == pytest.approx(1)
@@ -119,7 +129,7 @@ def test_a_pooled_task_has_the_sums_of_one_taught_in_turn_and_learns_on():
         torch.testing.assert_close(ours[name], theirs[name], atol=steps, rtol=1e-3)
 
     def auroc(model):
-        return predictions(model, model.classes, "kidney", 60, 1.0)[1].scores()["auroc"]
+        return scores(predictions(model, model.classes, "kidney", 60, 1.0)[1])["auroc"]
 
     assert auroc(pooled) > max(auroc(models[2]), auroc(in_turn) - 0.01)
     pooled = reopened(pooled)
@@ -128,9 +138,11 @@ def test_a_pooled_task_has_the_sums_of_one_taught_in_turn_and_learns_on():
 
 
 def test_pooling_follows_the_labels_names_and_not_their_order():
-    first, second = (hospital(name, TASKS["kidney"])[0] for name in "ab")
-    usual, turned = joined((first, "kidney"), (second, "kidney")), joined((first, "kidney"))
-    turned.adopt(reopened(second), 0, Classes(first.classes.pairs[::-1]))
+    (first, _), (second, update) = (hospital(name, TASKS["kidney"]) for name in "ab")
+    backwards = learner("panel", **BRIEF)
+    parts = ([replace(e, label=2 - e.label) for e in p] for p in (update.train, update.val))
+    backwards.learn(Update(Classes(update.classes.pairs[::-1]), *parts))
+    usual, turned = (joined((first, "kidney"), (other, "kidney")) for other in (second, backwards))
     for ours, theirs in zip(answers(turned), answers(usual), strict=True):
         assert ours == pytest.approx(theirs, abs=1e-5)
 
@@ -150,7 +162,7 @@ def test_a_fitted_scaling_is_not_independent_and_is_refused():
     other = taught("panel", ["lung"], **BRIEF, triage__scaling="fitted")[0]
     assert not other.independent and not other.pools_tasks
     with pytest.raises(HistoclError, match="different random layers or scalings"):
-        learner("panel", **BRIEF).adopt(other, 0, other.classes)
+        learner("panel", **BRIEF).adopt(other, 0, other.classes, [0, 1])
 
 
 def test_every_stored_tensor_is_checked_for_its_shape_type_and_finiteness():
@@ -162,6 +174,7 @@ def test_every_stored_tensor_is_checked_for_its_shape_type_and_finiteness():
                 continue
             faults = [t[None], t.bool(), *([t * torch.nan] if t.is_floating_point() else [])]
             for fault in faults:
-                with pytest.raises(ValueError):
+                with pytest.raises((ValueError, HistoclError)):
                     damaged = {**state, part: {**tensors, name: fault}}
                     opened.load_state([model.classes], damaged, resume=True)
+                    opened.tasks[0].unpack()

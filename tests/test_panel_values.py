@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from lifelines.utils import concordance_index
-from synthetic import WIDTH, learner, normal, taught
+from synthetic import WIDTH, ask, ask_many, learner, normal, taught
 
 from histocl.data.classes import VALUE
 from histocl.data.examples import Example, Update
@@ -37,7 +37,7 @@ def teach(model, target, bags, outcomes):
 
 
 def values(model, bags):
-    return np.array([answer.value for answer in model.predict_many(list(bags))])
+    return np.array([answer.value for answer in ask_many(model, list(bags))])
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-8, 0), (-1e3, 1e9)])
@@ -59,7 +59,8 @@ def test_numbers_are_the_same_at_once_in_sorted_pieces_and_pooled():
     )
     for rows in pieces:
         teach(in_turn, "number", bags[rows], truth[rows])
-        pooled.adopt(teach(learner("panel"), "number", bags[rows], truth[rows]), 0, whole.classes)
+        own = teach(learner("panel"), "number", bags[rows], truth[rows])
+        pooled.adopt(own, 0, whole.classes, [0])
     for model in (in_turn, pooled):
         np.testing.assert_allclose(values(model, test), values(whole, test), atol=2e-3)
         assert model.value_spread(0) == pytest.approx(whole.value_spread(0), rel=0.1)
@@ -87,7 +88,7 @@ def test_a_risk_is_a_centred_log_hazard_ratio_whatever_each_updates_baseline():
 def test_an_update_that_shows_nothing_gives_every_slide_the_same_value(target, outcomes, expected):
     bags, _ = cohort("few", len(outcomes))
     model = teach(learner("panel"), target, bags, outcomes)
-    answer = model.predict(cohort("test", 1)[0][0])
+    answer = ask(model, cohort("test", 1)[0][0])
     assert (answer.value, model.value_spread(0)) == (expected, (expected, 0))
     assert answer.class_tile_scores.eq(0.5).all()
 
@@ -97,9 +98,9 @@ def test_a_value_task_is_routed_mapped_and_saved_like_any_other():
     opened = learner("panel")
     opened.load_state([model.classes], model.state(), resume=False)
     item = ORGAN + 0.4 * torch.tensor([-2.0, 0, 2])[:, None] * WAY
-    ours, theirs = model.predict(item), opened.predict(item)
+    ours, theirs = ask(model, item), ask(opened, item)
     assert model.classes.pairs[ours.choice] == ("t", VALUE) and ours.value == theirs.value
     assert ours.tile_scores.tolist() == pytest.approx([-2, 0, 2], abs=0.6)
     assert ours.class_tile_scores[:, 0].tolist() == pytest.approx([0.27, 0.5, 0.73], abs=0.08)
-    assert model.predict(item, 0).value is None
-    assert model.predict(-item, 1).strangeness > 1
+    assert ask(model, item, 0).value is None
+    assert ask(model, -item, 1).strangeness > 1

@@ -5,6 +5,7 @@ import io
 import re
 import tempfile
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -18,7 +19,8 @@ from histocl.data.tables.rows import Row, tidy_value
 from histocl.data.tables.table import read_table, scan_table
 from histocl.data.tables.write import write_csv
 from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Manifest, Recipe, UpdateRecord
+from histocl.store.manifest import Manifest, Recipe
+from histocl.store.task import Entry, Task, UpdateRecord
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 SPLITS = ("train", "val", "test")
@@ -134,9 +136,11 @@ states = st.dictionaries(
 
 
 def manifest(number, parent, text, seconds):
-    names = {"train": {text: text}, "val": {}, "test": {}, "labels": {text: 1}}
-    counts = {"patients": 1, "validated": 0, "seconds": seconds}
-    update = UpdateRecord(version=number, created="", task=text, scale=None, **names, **counts)
+    ledger = (Entry(text, text, "train", 0, outcome=(seconds,)),)
+    update = UpdateRecord(
+        step=0, counts=(1,), validated=0, version=number, seconds=seconds, ledger=ledger
+    )
+    task = Task(id="a", name=text, group=text, labels=(text,), updates=(update,))
     features = Fingerprint(width=1, encoder=text)
     recipe = Recipe(
         method="m", preset="p", seed=0, settings={text: seconds}, inputs="slides", features=features
@@ -147,7 +151,7 @@ def manifest(number, parent, text, seconds):
         recipe=recipe,
         libraries={},
         kept=[(text, text)],
-        updates=[update],
+        tasks={text: task},
     )
 
 
@@ -164,12 +168,13 @@ def test_every_version_reads_back_exactly_through_any_pruning(steps):
         folder, stored, parent = ModelFolder(Path(path)), {}, None
         for number, (state, text, seconds, victim) in enumerate(steps, start=1):
             assert folder.next_number() == number
-            stored[number] = folder.add(manifest(number, parent, text, seconds), state, {}), state
+            stored[number] = folder.add(manifest(number, parent, text, seconds), state), state
             if victim != number and stored.pop(victim, None):
                 folder.remove([victim])
             parent = number
         for number, (written, state) in stored.items():
-            assert folder.require(number) == written
+            read = ModelFolder(Path(path)).require(number)
+            assert asdict(read) == asdict(written)
             torch.testing.assert_close(dict(folder.state(written)), state, rtol=0, atol=0)
         files = {file for written, _ in stored.values() for file in written.files.values()}
         assert len(list(Path(path).glob("tensors/*"))) == len(files)

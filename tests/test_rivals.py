@@ -10,7 +10,19 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from synthetic import CPU, TASKS, WIDTH, examples, learner, predictions, taught, updates
+from synthetic import (
+    CPU,
+    TASKS,
+    WIDTH,
+    ask,
+    ask_many,
+    examples,
+    learner,
+    predictions,
+    scores,
+    taught,
+    updates,
+)
 from torch.nn import functional as F
 
 from histocl import HistoclError
@@ -36,9 +48,7 @@ def means(examples):
 
 
 def probabilities(model, examples, task=None):
-    return np.stack(
-        [a.probabilities for a in model.predict_many([e.load() for e in examples], task)]
-    )
+    return np.stack([a.probabilities for a in ask_many(model, [e.load() for e in examples], task)])
 
 
 def test_abmil_is_ilses_gated_attention_whatever_the_padding():
@@ -53,7 +63,7 @@ def test_abmil_is_ilses_gated_attention_whatever_the_padding():
         a = (gated @ network.pooling.score.weight[0]).softmax(0)
         torch.testing.assert_close(features, a @ h)
         torch.testing.assert_close(shares, F.pad(a, (0, 400 - len(a))))
-    assert model.predict(bags[2]).tile_scores.sum().item() == pytest.approx(9)
+    assert ask(model, bags[2]).tile_scores.sum().item() == pytest.approx(9)
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].strategy])
@@ -62,14 +72,14 @@ def test_abmil_learns_under_every_strategy(method):
     options |= {"training__min_steps": 25, "training__batch": 6, "memory__batch": 4}
     options |= SLOW_DECODER if method == "cosformer" else {}
     model, classes = taught(method, ["lung", "kidney"], **options)
-    assert predictions(model, classes, "kidney")[1].scores()["balanced_accuracy"] > 0.7
+    assert scores(predictions(model, classes, "kidney")[1])["balanced_accuracy"] > 0.7
 
 
 @pytest.mark.parametrize("method", ["akd", "conslide"])
 def test_a_few_tiles_of_each_slide_are_enough_to_remember(method):
     def score(name):
         model, classes = taught(name, network__body="abmil", **LONGER)
-        return predictions(model, classes, "lung")[0].scores()["balanced_accuracy"]
+        return scores(predictions(model, classes, "lung")[0])["balanced_accuracy"]
 
     assert score("finetune") < 0.5 < 0.85 < score(method)
 
@@ -87,7 +97,7 @@ def test_akd_stores_the_tile_that_its_network_heeds_most():
     model, _ = taught("akd", ["lung"], strategy__share=0.05)
     bags = {example.id: example.load() for example in updates()[0].train}
     for kept in model.kept():
-        best = model.predict(bags[kept.id]).tile_scores.argmax()
+        best = ask(model, bags[kept.id]).tile_scores.argmax()
         assert torch.equal(kept.load(), bags[kept.id][best, None])
 
 
@@ -253,7 +263,7 @@ def test_linear_learns_a_number_as_a_ridge_does():
     expected = (
         make_pipeline(StandardScaler(), Ridge(7)).fit(means(rows), truth).predict(means(rows))
     )
-    np.testing.assert_allclose([a.value for a in model.predict_many(list(bags))], expected)
+    np.testing.assert_allclose([a.value for a in ask_many(model, list(bags))], expected)
     assert model.value_spread(0) == pytest.approx((expected.mean(), expected.std()))
 
 
@@ -279,6 +289,6 @@ def test_linear_gives_each_updates_survival_its_own_baseline():
     model, first = closed_form("linear", penalty=1), Update(classes, rows[:100], [])
     model.learn(Update(classes, rows[100:], [], [first]))
     base, *moved = (
-        a.value for a in model.predict_many([torch.zeros(1, WIDTH), *torch.eye(WIDTH)[:2, None]])
+        a.value for a in ask_many(model, [torch.zeros(1, WIDTH), *torch.eye(WIDTH)[:2, None]])
     )
     assert abs(moved[1] - base) < 0.15 < 0.6 < moved[0] - base

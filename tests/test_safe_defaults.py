@@ -12,7 +12,7 @@ from synthetic_slides import write_slide
 
 import histocl
 from histocl import Columns, HeldBack, HistoclError, Model
-from histocl.ops.gate import Gate
+from histocl.ops.comparison import Gate
 from histocl.ops.intake import update_checks
 from histocl.ops.intake.shifts import _is_other_unit
 from histocl.report.wording import evaluation_summary, report_summary
@@ -430,4 +430,4 @@ def test_an_erased_patient_stays_out_until_they_consent_again(tmp_path, caplog):
     assert not holds("lung-a-ade-03")
     teach(whole, model=model, skip_learned=True, renewed_consent=case)
     assert holds(case)
-    assert "erased" not in model.info()["patient_data"]
+    assert model.info()["patient_data"]["erased"] == 0

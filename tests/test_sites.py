@@ -10,7 +10,7 @@ from in_memory import data, teach
 from histocl import Columns, HistoclError, Model
 from histocl.data.splits import set_aside
 from histocl.data.tables.rows import Row
-from histocl.ops.intake.confounding import guess_from_site, site_confounding
+from histocl.ops.intake.update_checks import guess_from_site, site_confounding
 
 
 def rows_at(sites, labels):

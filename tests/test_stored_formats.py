@@ -16,7 +16,7 @@ from synthetic import Cohort, small
 import histocl
 from histocl.data.features.bags import read_bag
 from histocl.data.features.coords import read_coords
-from histocl.store.checksums import FORMAT
+from histocl.store.files import FORMAT
 
 STORED = Path(__file__).parent / "stored"
 MODELS = sorted(path.parent for path in STORED.glob("*/*/current.json"))

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from synthetic import learner, predictions, taught, updates
+from synthetic import ask, learner, predictions, scores, taught, updates
 from torch.nn import functional as F
 
 from histocl import Strategy
@@ -15,14 +15,12 @@ LINEAR = {"network__projection": "linear", "network__head": "linear"}
 
 
 def first_task_score(method, **changes):
-    return predictions(*taught(method, **LONGER, **changes), "lung")[0].scores()[
-        "balanced_accuracy"
-    ]
+    return scores(predictions(*taught(method, **LONGER, **changes), "lung")[0])["balanced_accuracy"]
 
 
 def test_finetune_learns_and_then_forgets():
     model, classes = taught("finetune", ["lung"], **LONGER)
-    assert predictions(model, classes, "lung")[0].scores()["balanced_accuracy"] > 0.95
+    assert scores(predictions(model, classes, "lung")[0])["balanced_accuracy"] > 0.95
     assert first_task_score("finetune") < 0.5
 
 
@@ -60,7 +58,7 @@ def test_the_replay_loss_is_the_three_terms_of_eq_14(method):
 def test_the_fisher_is_the_mean_squared_gradient_of_single_examples():
     model, _ = taught("ewc", ["lung"])
     train = updates()[0].train
-    errors = [model.predict(e.load()).probabilities - torch.eye(2)[e.label] for e in train]
+    errors = [ask(model, e.load()).probabilities - torch.eye(2)[e.label] for e in train]
     expected = torch.stack(errors).square().mean(0).float()  # a bias's gradient is the error itself
     found = model.strategy.fisher["head.output.blocks.0.bias"]
     torch.testing.assert_close(found, expected, atol=1e-9, rtol=1e-2)
@@ -127,7 +125,7 @@ def test_eq_14s_target_is_the_previous_tasks_network_for_every_slide_in_memory(h
 
 def test_derpp_keeps_the_logits_from_when_a_slide_was_stored():
     model, _ = taught("derpp", ["lung"])
-    first = {kept.id: model.predict(kept.load()).probabilities.float() for kept in model.kept()}
+    first = {kept.id: ask(model, kept.load()).probabilities.float() for kept in model.kept()}
     model.learn(updates()[1])
     old = [kept for kept in model.kept() if kept.id in first]
     torch.testing.assert_close([k.logits[0].softmax(0) for k in old], [first[k.id] for k in old])

@@ -3,7 +3,7 @@ import pytest
 
 from histocl import Columns, HistoclError
 from histocl.data.classes import Classes
-from histocl.data.problems import settle
+from histocl.data.problems import raise_or_warn
 from histocl.data.tables.row_checks import label_problems, task_problems
 from histocl.data.tables.rows import Row
 from histocl.data.tables.table import read_table
@@ -96,9 +96,9 @@ def test_an_unclear_table_is_refused_with_the_cause(read, text, columns, cause):
 
 def test_repeated_ids_and_twin_labels_are_refused():
     with pytest.raises(HistoclError, match="more than one row for 007"):
-        settle(task_problems([ROWS[0], ROWS[0]], "t"))
+        raise_or_warn(task_problems([ROWS[0], ROWS[0]], "t"))
     with pytest.raises(HistoclError, match="'NA' and 'na'"):
-        settle(label_problems([ROWS[0], Row("c", "c", "na")], "t"))
+        raise_or_warn(label_problems([ROWS[0], Row("c", "c", "na")], "t"))
 
 
 def test_a_tcga_name_gives_its_patient(read):

@@ -11,7 +11,8 @@ from sklearn.metrics import mean_absolute_error, r2_score
 from histocl import Columns, HistoclError
 from histocl.data.targets import TARGETS
 from histocl.data.targets import survival as kaplan_meier
-from histocl.ops.intake.labels import LabelReader, TableInput
+from histocl.ops.intake.labels import LabelReader
+from histocl.ops.options import TableOptions
 
 NUMBER, SURVIVAL = TARGETS["number"], TARGETS["survival"]
 
@@ -79,7 +80,7 @@ def test_a_numbers_scores_are_those_of_scipy_and_scikit_learn():
 
 def read(target, columns=None, **cells):
     frame = pd.DataFrame(cells).rename_axis("slide_id").reset_index()
-    (found,) = LabelReader(TableInput(frame, columns or Columns()), None, target).read([]).values()
+    (found,) = LabelReader(TableOptions(frame, columns=columns), {}, target).read([]).values()
     return [row.outcome for row in found.rows], found.problems
 
 

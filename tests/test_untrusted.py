@@ -11,7 +11,7 @@ from safetensors.torch import save
 from synthetic import snapshot
 
 from histocl import HistoclError, Model
-from histocl.store.checksums import _digest, sha256
+from histocl.store.files import _checksum, sha256
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def rewrite(folder, change):
     fields = json.loads((folder / "versions/2.json").read_bytes())
     del fields["sha256"]
     change(fields)
-    (folder / "versions/2.json").write_text(json.dumps({**fields, "sha256": _digest(fields)}))
+    (folder / "versions/2.json").write_text(json.dumps({**fields, "sha256": _checksum(fields)}))
 
 
 def every_use(folder):
@@ -50,9 +50,12 @@ def every_use(folder):
         lambda m: m["recipe"]["settings"].update({"triage.width": 10**9}),
         lambda m: m["recipe"]["settings"].update({"specialist.members": 10**9}),
         lambda m: m["recipe"].update(method="os:system"),
-        lambda m: m["updates"][0].update(labels={str(n): 1 for n in range(10**4)}),
-        lambda m: m["updates"][0].update(target="code"),
-        lambda m: m.update(updates=[]),
+        lambda m: m["tasks"]["lung"].update(labels=[str(n) for n in range(10**4)]),
+        lambda m: m["tasks"]["lung"].update(labels=["one"]),
+        lambda m: m["tasks"]["lung"].update(target="code"),
+        lambda m: m["last_updates"].update({m["tasks"]["lung"]["id"]: "0" * 64}),
+        lambda m: m.update(last_updates={}),
+        lambda m: m.update(tasks={}),
         lambda m: m.update(version=7),
     ],
 )

@@ -11,8 +11,8 @@ from synthetic_slides import PINK, TISSUE, section, write_tiff
 
 from histocl.base.writing import write_text
 from histocl.data.features.coords import TileCoords
-from histocl.ops.answers import Prediction
-from histocl.ops.slide_drawing import SlideDrawing, SlideFiles
+from histocl.ops.heatmaps import SlideDrawing, SlideFiles
+from histocl.ops.prediction import Prediction
 from histocl.report import deep_zoom
 from histocl.report.slides_page import LIBRARY, Card, Run, viewer_library, worklist_page
 from histocl.slides.discovery import SlideFile

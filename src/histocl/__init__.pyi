@@ -20,12 +20,11 @@ from .model import (
     rollback,
     verify,
 )
-from .ops.answers import Prediction
 from .ops.forgetting import Forgetting
+from .ops.prediction import Prediction
 from .ops.stain import stain
 from .slides.encoders.catalogue import encoders
-from .slides.extract import extract
-from .slides.extract_status import Extraction
+from .slides.extract import Extraction, extract
 
 __all__ = [
     "Columns",

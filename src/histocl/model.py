@@ -12,15 +12,18 @@ from typing import TYPE_CHECKING, Any
 from histocl.base.errors import UsageError
 from histocl.base.signatures import on_folder, takes_fields_of
 from histocl.data.paths import PathLike, as_list, as_several
-from histocl.data.tables.sheet import Columns
-from histocl.ops import forgetting
-from histocl.ops import versions as upkeep
-from histocl.ops.display import as_html, as_text
+from histocl.ops import forgetting, upkeep
+from histocl.ops import info as describing
 from histocl.ops.forgetting import Forgetting
-from histocl.ops.info import info as describe
 from histocl.ops.opened import OpenModel
-from histocl.ops.options import LearnOptions
-from histocl.ops.versions import Verification
+from histocl.ops.options import (
+    Checks,
+    EmbedOptions,
+    EvaluateOptions,
+    InputOptions,
+    LearnOptions,
+    PredictOptions,
+)
 from histocl.store.folder import ModelFolder
 
 if TYPE_CHECKING:
@@ -29,10 +32,9 @@ if TYPE_CHECKING:
     from histocl.data.features import Features
     from histocl.data.problems import Problem
     from histocl.data.tables.read import TableLike
-    from histocl.ops.answers import PredictionList
+    from histocl.ops.evaluation import Evaluation
     from histocl.ops.options import CheckTables, Names
-    from histocl.ops.repair import Checks
-    from histocl.ops.results import Evaluation
+    from histocl.ops.prediction import Prediction
 
 
 class Model:
@@ -58,7 +60,7 @@ class Model:
     @property
     def tasks(self) -> list[str]:
         """The names of the tasks that the current version knows."""
-        return self._open.folder.require().classes().tasks if self.version else []
+        return list(self._open.folder.require().tasks) if self.version else []
 
     @takes_fields_of(LearnOptions)
     def check(self, options: LearnOptions) -> list[Problem]:
@@ -102,30 +104,15 @@ class Model:
 
         return Learning(self._open, options).run()
 
-    def predict(
-        self, inputs: Features | Iterable[PathLike], *, task: Names = None, **options: Any
-    ) -> DataFrame:
+    @takes_fields_of(PredictOptions)
+    def predict(self, options: PredictOptions) -> DataFrame:
         """The command's CSV as a DataFrame. `predict_records` describes the arguments."""
-        return self.predict_records(inputs, task=task, **options).frame()
+        from histocl.ops.prediction import prediction_frame
 
-    def predict_records(
-        self,
-        inputs: Features | Iterable[PathLike],
-        *,
-        task: Names = None,
-        patients: TableLike | None = None,
-        case_column: str | None = None,
-        heatmaps: PathLike | None = None,
-        deep_zoom: bool = True,
-        feature_key: str | None = None,
-        mpp: float | None = None,
-        slide_mpp: float | None = None,
-        slide_list: TableLike | None = None,
-        regions: PathLike | None = None,
-        allow_shift: bool = False,
-        encoder: str | None = None,
-        version: int | None = None,
-    ) -> PredictionList:
+        return prediction_frame(self._open, options)
+
+    @takes_fields_of(PredictOptions)
+    def predict_records(self, options: PredictOptions) -> list[Prediction]:
         """A `Prediction` for each input and each ``task``; with none, each task of its group.
 
         Inputs are features, or files and folders of slides or tiles. One that fails has the status
@@ -138,60 +125,23 @@ class Model:
         that were made as its own were, unless ``allow_shift`` is true. ``encoder`` is the folder of
         the model's encoder, if it has moved. ``version`` is by default the current one.
         """
-        from histocl.ops.prediction import Reading, Selection, predict
+        from histocl.ops.prediction import predict
 
-        reading = Reading(feature_key, mpp, slide_mpp, slide_list, encoder, regions, allow_shift)
-        selection = Selection(inputs, patients, case_column, reading)
-        folder = None if heatmaps is None else Path(heatmaps)
-        return predict(self._open, selection, as_list(task), version, folder, deep_zoom)
+        manifest = self._open.folder.require(options.version)
+        return list(predict(self._open, manifest, options, tiles=True))
 
-    def embed(
-        self,
-        inputs: Features | Iterable[PathLike],
-        *,
-        patients: TableLike | None = None,
-        case_column: str | None = None,
-        feature_key: str | None = None,
-        mpp: float | None = None,
-        slide_mpp: float | None = None,
-        slide_list: TableLike | None = None,
-        regions: PathLike | None = None,
-        allow_shift: bool = False,
-        encoder: str | None = None,
-        version: int | None = None,
-    ) -> DataFrame:
+    @takes_fields_of(EmbedOptions)
+    def embed(self, options: EmbedOptions) -> DataFrame:
         """A row of numbers for each slide, indexed by ``slide_id``: what the classifier sees.
 
         The arguments are those of `predict_records`.
         """
-        import pandas as pd
+        from histocl.ops.prediction import embed
 
-        from histocl.ops.prediction import Reading, Selection, embed
+        return embed(self._open, options)
 
-        reading = Reading(feature_key, mpp, slide_mpp, slide_list, encoder, regions, allow_shift)
-        ids, rows = embed(self._open, Selection(inputs, patients, case_column, reading), version)
-        return pd.DataFrame(rows, index=pd.Index(ids, name="slide_id"))
-
-    def evaluate(
-        self,
-        table: TableLike,
-        *,
-        features: Features | None = None,
-        tasks: Names = None,
-        by: Names = None,
-        predictive_values: bool = False,
-        out: PathLike | None = None,
-        report: PathLike | None = None,
-        columns: Columns | None = None,
-        splits: TableLike | None = None,
-        slide_table: TableLike | None = None,
-        feature_key: str | None = None,
-        encoder: str | None = None,
-        skip_missing: bool = False,
-        allow_leaks: bool = False,
-        allow_shift: bool = False,
-        version: int | None = None,
-    ) -> Evaluation:
+    @takes_fields_of(EvaluateOptions)
+    def evaluate(self, options: EvaluateOptions) -> Evaluation:
         """Score the test rows (all rows where there is no split) of the tasks that the model knows.
 
         Rows whose patient or slide the task has learned are left out and counted, unless
@@ -203,31 +153,16 @@ class Model:
         values the scores are given too. ``predictive_values`` adds each class's PPV, NPV and
         average precision. The other arguments are those of `learn`.
         """
-        from histocl.data.problems import ALLOW_LEAKS, ALLOW_SHIFT, SKIP_MISSING
-        from histocl.ops.evaluation import score_table
-        from histocl.ops.intake.labels import TableInput
-        from histocl.ops.joining import Inputs
-        from histocl.ops.results import ResultFiles
+        from histocl.ops.evaluation import Evaluator
 
-        waived = {SKIP_MISSING: skip_missing, ALLOW_LEAKS: allow_leaks, ALLOW_SHIFT: allow_shift}
-        files = ResultFiles(*(None if path is None else Path(path) for path in (out, report)))
-        found = score_table(
-            self._open,
-            TableInput(table, columns or Columns(), splits, slide_table),
-            Inputs(features, feature_key, encoder),
-            as_list(tasks),
-            as_list(by),
-            [waiver for waiver, given in waived.items() if given],
-            version,
-        )
-        return files.write(found, predictive_values)
+        return Evaluator(self._open, options).run()
 
     def info(self, *, version: int | None = None) -> dict[str, Any]:
         """A version's recipe, tasks, size and report, with the model's history and patient data.
 
         The version is by default the current one. All values are fit for JSON.
         """
-        return describe(self._open.folder, version)
+        return describing.info(self._open.folder, version)
 
     def rollback(
         self,
@@ -245,7 +180,7 @@ class Model:
         if task is not None:
             from histocl.ops.repair import restore_task
 
-            return restore_task(self._open, version, str(task), _checks(check_on, features))
+            return restore_task(self._open, version, str(task), Checks(check_on, features))
         if check_on is not None or features is not None:
             raise UsageError("`check_on=` and `features=` are for the report of `task=`.")
         upkeep.rollback(self._open.folder, version)
@@ -261,7 +196,7 @@ class Model:
         """
         from histocl.ops.repair import drop
 
-        return drop(self._open, str(task), _checks(check_on, features))
+        return drop(self._open, str(task), Checks(check_on, features))
 
     def rename(
         self,
@@ -275,9 +210,9 @@ class Model:
 
         Returns its number. ``check_on`` and ``features`` are as for `drop`.
         """
-        from histocl.ops.renaming import rename
+        from histocl.ops.repair import rename
 
-        return rename(self._open, old, new, _checks(check_on, features))
+        return rename(self._open, old, new, Checks(check_on, features))
 
     def forget(
         self,
@@ -299,9 +234,9 @@ class Model:
         cases = as_list(case)
         if erase:
             from histocl.ops.erasure import erase as erased
-            from histocl.ops.joining import Inputs
 
-            return erased(self._open, cases, Inputs(features, None, encoder), dry_run)
+            inputs = InputOptions(features=features, encoder=encoder)
+            return erased(self._open, cases, inputs, dry_run)
         if features is not None or encoder or dry_run:
             raise UsageError("`features=`, `encoder=` and `dry_run=True` go with `erase=True`.")
         return forgetting.forget(self._open.folder, cases)
@@ -359,7 +294,7 @@ class Model:
         """
         return upkeep.prune(self._open.folder, as_several(versions), keep)
 
-    def verify(self) -> Verification:
+    def verify(self) -> upkeep.Verification:
         """Check every file by its hash. Gives each damaged one, with the versions that need it.
 
         The attribute ``unchecked`` lists the files that no hash covers.
@@ -367,17 +302,10 @@ class Model:
         return upkeep.verify(self._open.folder)
 
     def __repr__(self) -> str:
-        return as_text(self._open.folder)
+        return describing.as_text(self._open.folder)
 
     def _repr_html_(self) -> str:
-        return as_html(self._open.folder)
-
-
-def _checks(tables: CheckTables | None, features: Features | None) -> Checks:
-    from histocl.ops.joining import Inputs
-    from histocl.ops.repair import Checks
-
-    return Checks(tables, Inputs(features))
+        return describing.as_html(self._open.folder)
 
 
 def _open(model: PathLike, *, device: str = "auto", precision: str = "auto") -> Model:

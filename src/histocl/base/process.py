@@ -1,18 +1,17 @@
 """What holds for the whole process: its threads, and how it ends. Imports no numerical library."""
 
-import math
 import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager
+
+from loky import cpu_count
 
 THREAD_COUNTS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 _WAITING = "OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME"
 _OURS = "HISTOCL_DEFAULT_THREADS"  # tells our count from the user's, in child processes too
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def set_thread_defaults() -> None:
@@ -34,33 +33,11 @@ def user_set_threads() -> bool:
     return bool(counts - {None, "", os.environ.get(_OURS)})
 
 
-def usable_cores() -> int:
+def usable_cores(physical: bool = False) -> int:
     """The cores that this process may keep busy, by its affinity, its CPU quota and SLURM."""
-    limits = [os.cpu_count() or 1, *_quotas()]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
-    if (given := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal():
-        limits.append(int(given))
-    return max(1, min(limits))
-
-
-def _quotas() -> Iterator[int]:
-    """Linux's quotas, in cores, on this process's control group and on each one above it."""
-    try:
-        lines = _OWN_CGROUPS.read_text().splitlines()
-    except OSError:
-        return
-    for line in lines:
-        _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-        own = Path(group.lstrip("/"))
-        for folder in (_CGROUPS / controllers / part for part in (own, *own.parents)):
-            with suppress(OSError, ValueError):  # no such file, or no quota
-                quota, period = map(int, " ".join((folder / n).read_text() for n in names).split())
-                if quota > 0:
-                    yield math.ceil(quota / period)
+    cores: int = cpu_count(only_physical_cores=physical)
+    given = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return max(1, min(cores, int(given))) if given.isdecimal() else cores
 
 
 @contextmanager

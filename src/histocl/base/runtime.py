@@ -65,7 +65,9 @@ class Runtime:
 
 def _find_device(name: str) -> torch.device:
     gpus = [] if name == "cpu" else [f"cuda:{n}" for n in range(torch.cuda.device_count())]
-    present = ["cpu", *(["cuda"] if gpus else []), *gpus, *["mps"] * torch.mps.is_available()]
+    present = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
+    if torch.mps.is_available():
+        present.append("mps")
     if name not in ("auto", *present):
         raise UsageError(f"This machine has no device '{name}'. Use auto, {', '.join(present)}.")
     if name in ("cpu", "mps"):

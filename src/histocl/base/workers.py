@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
-from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
+from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from histocl.base.errors import HistoclError, UsageError, counted
 from histocl.base.process import THREAD_COUNTS, exit_on_sigterm, usable_cores, user_set_threads
@@ -73,7 +73,7 @@ class Workers:
 
     def environments(self) -> list[dict[str, str]]:
         """Each local process gets its share of the cores, and sees one GPU."""
-        cores = min(usable_cores(), cpu_count(only_physical_cores=True))
+        cores = usable_cores(physical=True)
         threads, given = str(max(1, cores // self._count)), os.environ if user_set_threads() else {}
         shared = {name: given.get(name, threads) for name in THREAD_COUNTS}
         gpus = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in self._gpus] or [{}]
@@ -157,8 +157,8 @@ def as_failure(error: BaseException) -> HistoclError:
     if isinstance(error, OSError):  # a file that may not be read, a name too long, a full disk
         return HistoclError(f"{error}.")
     log.debug("A job failed.", exc_info=error)
-    cause = str(error).strip().partition("\n")[0].rstrip(".")
-    return HistoclError(f"The work failed with {type(error).__name__}{': ' * bool(cause)}{cause}.")
+    cause = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".: ")
+    return HistoclError(f"The work failed with {cause}.")
 
 
 def _on_processes(

@@ -1,60 +1,80 @@
-"""A run's answers on test rows: how they are scored and stored."""
+"""What one run measured, and its answers on test rows: how they are scored and stored."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from histocl.base.records import Record
 from histocl.base.writing import replacing
-from histocl.bench.outcome import Figures
-from histocl.data.classes import Classes, spelling_key
-from histocl.data.targets import TARGETS, ValueTarget
+from histocl.data.classes import CLASS, Classes, spelling_key
+from histocl.data.targets import TARGETS
 from histocl.scoring import metrics
-from histocl.scoring import metrics as intervals
-from histocl.scoring.predictions import MODES, Mode, Predictions
+from histocl.scoring.answers import MODES, Answers, ByMode, Mode
+from histocl.scoring.metrics import Estimates
 
 CLASS_SCORES = ("accuracy", "balanced_accuracy", "auroc")
-MAIN_VALUE_SCORES = [each.guarded[0] for each in TARGETS.values() if isinstance(each, ValueTarget)]
+MAIN_VALUE_SCORES = [each.guarded[0] for each in TARGETS.values() if each.name != CLASS]
 _ERRORS = "task_errors", "errors_within_task"
-_COLUMNS = [field.name for field in fields(Predictions)]
+
+Figures = dict[str, float | None]
+"""``accuracy``, ``balanced_accuracy`` and ``auroc``, and any scores of other targets."""
+
+
+class Outcome(Record):
+    """``matrix[mode][i][j]`` scores update j's test rows after update i.
+
+    An entry is None while none of those rows' classes is known. ``untrained`` scores each update
+    before any training, and ``validation`` is the last model's mean over the validation rows. The
+    errors and ``word_accuracy`` are means over updates, with the task not told. ``points`` are
+    t-SNE's x and y of test rows, with the number of their entry in ``groups``.
+    """
+
+    updates: list[str]
+    tasks: int
+    matrix: dict[Mode, list[list[Figures | None]]]
+    untrained: dict[Mode, list[Figures | None]]
+    validation: dict[Mode, Figures] | None
+    task_errors: float | None
+    errors_within_task: float | None
+    word_accuracy: float | None
+    calibration_error: dict[Mode, float | None]
+    seconds: float
+    cpu_seconds: float
+    examples_kept: int
+    bytes_kept: int
+    model_bytes: int
+    text_tower: str | None
+    silhouette: float | None
+    groups: list[str]
+    points: list[tuple[float, float, int]]
 
 
 @dataclass(frozen=True)
-class Answers:
+class Part:
     """The answers for all of one update's class tasks, or for one task with another ``target``."""
 
     update: int
     target: str
-    ids: np.ndarray
-    modes: Mapping[Mode, Predictions]
+    modes: ByMode
 
     @property
     def cases(self) -> np.ndarray:
         """``[B]``: each row's patient."""
         return self.modes["task_il"].cases
 
-    @property
-    def value_target(self) -> ValueTarget | None:
-        """The target, unless it is a class."""
-        return target if isinstance(target := TARGETS[self.target], ValueTarget) else None
-
-    def scores(self, mode: Mode, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Each score ``[R]``, with rows counted as ``weights`` ``[R, B]`` say.
-
-        A value means nothing without its task, so it is always that of the told task.
-        """
+    def scores(self, mode: Mode, weights: np.ndarray) -> Estimates:
+        """A value means nothing without its task, so it is always that of the told task."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            if target := self.value_target:
-                told = self.modes["task_il"]
-                return target.scores(told.values, told.outcomes, weights)
-            found = self.modes[mode]
-            return intervals.weighted(found.truth, found.choices, found.probabilities, weights)
+            return self.modes[mode if self.target == CLASS else "task_il"].scores(
+                self.target, weights
+            )
 
 
-def mean_scores(each: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def mean_scores(each: Iterable[Estimates]) -> Estimates:
     """Each score's mean ``[R]`` over the entries in which it is defined."""
     found = defaultdict(list)
     for scores in each:
@@ -64,11 +84,10 @@ def mean_scores(each: Iterable[Mapping[str, np.ndarray]]) -> dict[str, np.ndarra
         return {n: np.nansum(v, 0) / (~np.isnan(v)).sum(0) for n, v in found.items()}
 
 
-def figures(parts: Iterable[Answers], mode: Mode) -> Figures:
+def figures(parts: Iterable[Part], mode: Mode) -> Figures:
     """The mean scores of the parts. Those of classes are always there, if only as None."""
-    means = mean_scores(part.scores(mode, np.ones((1, len(part.ids)))) for part in parts)
-    defined = {name: None if np.isnan(value) else float(value) for name, (value,) in means.items()}
-    return dict.fromkeys(CLASS_SCORES) | defined
+    means = mean_scores(part.scores(mode, np.ones((1, len(part.cases)))) for part in parts)
+    return dict.fromkeys(CLASS_SCORES) | {n: metrics.plain_value(v) for n, v in means.items()}
 
 
 def main_score(found: Figures, score: str) -> float | None:
@@ -76,16 +95,16 @@ def main_score(found: Figures, score: str) -> float | None:
     return metrics.mean_of_defined(found.get(name) for name in (score, *MAIN_VALUE_SCORES))
 
 
-def word_accuracy(parts: Iterable[Answers], mode: Mode, classes: Classes) -> float | None:
+def word_accuracy(parts: Iterable[Part], mode: Mode, classes: Classes) -> float | None:
     """The mean share of rows that are given the right label, of whichever task."""
     words = np.array([*(spelling_key(label) for _, label in classes.pairs), ""])
-    each = (part.modes[mode] for part in parts if not part.value_target)
+    each = (part.modes[mode] for part in parts if part.target == CLASS)
     return metrics.mean_of_defined(np.mean(words[p.choices] == words[p.truth]) for p in each)
 
 
-def errors(parts: Iterable[Answers], classes: Classes) -> dict[str, Any]:
+def errors(parts: Iterable[Part], classes: Classes) -> dict[str, Any]:
     """An outcome's kinds of error, over the class tasks. Spelling no class is an error of task."""
-    if not (classed := [part for part in parts if not part.value_target]):
+    if not (classed := [part for part in parts if part.target == CLASS]):
         return dict.fromkeys([*_ERRORS, "word_accuracy"]) | {
             "calibration_error": dict.fromkeys(MODES)
         }
@@ -95,37 +114,34 @@ def errors(parts: Iterable[Answers], classes: Classes) -> dict[str, Any]:
         truth, said = found.truth, found.choices
         astray = groups[said] != groups[truth]
         shares.append(np.mean([astray, ~astray & (said != truth)], 1))
-    pooled = {mode: Predictions.join(part.modes[mode] for part in classed) for mode in MODES}
+    pooled = {mode: Answers.join(part.modes[mode] for part in classed) for mode in MODES}
     return {
         **dict(zip(_ERRORS, np.mean(shares, 0).tolist(), strict=True)),
         "word_accuracy": word_accuracy(classed, "class_il", classes),
-        "calibration_error": {mode: found.calibration_error() for mode, found in pooled.items()},
+        "calibration_error": {
+            mode: metrics.calibration_error(*found.confidence()) for mode, found in pooled.items()
+        },
     }
 
 
-def save_answers(path: Path, parts: Sequence[Answers]) -> None:
+def save_answers(path: Path, parts: Sequence[Part]) -> None:
     """Write an ``.npz`` file."""
     arrays: dict[str, Any] = {"updates": [part.update for part in parts]}
     arrays["targets"] = [part.target for part in parts]
     for number, part in enumerate(parts):
-        arrays[f"{number}.ids"] = part.ids
         for mode, found in part.modes.items():
-            arrays |= {f"{number}.{mode}.{name}": getattr(found, name) for name in _COLUMNS}
+            arrays |= {f"{number}.{mode}.{name}": column for name, column in vars(found).items()}
     with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez_compressed(file, **arrays)
 
 
-def load_answers(path: Path) -> list[Answers]:
+def load_answers(path: Path) -> list[Part]:
     """Read what `save_answers` wrote."""
     with np.load(path) as arrays:
-        return [
-            Answers(
-                int(update),
-                str(target),
-                arrays[f"{n}.ids"],
-                {m: Predictions(*(arrays[f"{n}.{m}.{name}"] for name in _COLUMNS)) for m in MODES},
-            )
-            for n, (update, target) in enumerate(
-                zip(arrays["updates"], arrays["targets"], strict=True)
-            )
-        ]
+
+        def modes(number: int) -> ByMode:
+            names = [field.name for field in fields(Answers)]
+            return {m: Answers(*(arrays[f"{number}.{m}.{name}"] for name in names)) for m in MODES}
+
+        heads = zip(arrays["updates"].tolist(), arrays["targets"].tolist(), strict=True)
+        return [Part(*head, modes(number)) for number, head in enumerate(heads)]

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from histocl.bench.answers import CLASS_SCORES, Answers, mean_scores
-from histocl.scoring.metrics import bootstrap, interval
-from histocl.scoring.predictions import MODES
+from histocl.bench.answers import CLASS_SCORES, Part, mean_scores
+from histocl.data.classes import CLASS
+from histocl.scoring.answers import MODES
+from histocl.scoring.metrics import Estimates, bootstrap, interval, plain_value
 
 Repeat = tuple[str, int]
 """A split's name and a seed."""
@@ -22,7 +23,7 @@ class Resamples:
     several patients. A score is an array whose first entry is that of the rows as they are.
     """
 
-    def __init__(self, runs: Mapping[str, Mapping[Repeat, Sequence[Answers]]]) -> None:
+    def __init__(self, runs: Mapping[str, Mapping[Repeat, Sequence[Part]]]) -> None:
         parts = [part for own in runs.values() for run in own.values() for part in run]
         self.patients = np.unique(np.concatenate([part.cases for part in parts]))
         self._scores = {
@@ -33,7 +34,7 @@ class Resamples:
     def intervals(self, method: str) -> dict[str, list[float] | None]:
         """The 95% interval of each score's mean over the method's runs."""
         means = mean_scores(self._scores[method].values())
-        return {name: interval(values[1:]) for name, values in means.items()}
+        return {name: interval(values) for name, values in means.items()}
 
     def differences(self, scores: Sequence[str]) -> list[dict[str, Any]]:
         """Each pair of methods on each score, over the runs that both have finished.
@@ -52,14 +53,14 @@ class Resamples:
             if not (both := [repeat for repeat in ours if repeat in theirs]):
                 continue
             steps = mean_scores({score: ours[r][score] - theirs[r][score]} for r in both)[score]
-            low, high = interval(steps[1:]) or (None, None)
+            low, high = interval(steps) or (None, None)
             yield {
                 "score": score,
                 "method": method,
                 "versus": versus,
                 "runs": len(both),
                 "patients": len(self.patients),
-                "difference": None if np.isnan(steps[0]) else float(steps[0]),
+                "difference": plain_value(steps),
                 "low": low,
                 "high": high,
                 "p_value": self._p_value(steps),
@@ -70,27 +71,25 @@ class Resamples:
         drawn = steps[1:][~np.isnan(steps[1:])]
         if np.isnan(steps[0]) or len(drawn) < 2:
             return None
-        if (
-            error := drawn.std(ddof=1)
-        ) < 1e-12:  # every patient tells the same, so there is no test
+        error = drawn.std(ddof=1)
+        if error < 1e-12:  # every patient tells the same, so there is no test
             return 1.0 if abs(steps[0]) < 1e-12 else None
         return float(2 * stats.t.sf(abs(steps[0]) / error, len(self.patients) - 1))
 
-    def _resampled(self, run: Sequence[Answers]) -> dict[str, np.ndarray]:
+    def _resampled(self, run: Sequence[Part]) -> Estimates:
         owners = [np.searchsorted(self.patients, part.cases) for part in run]
 
-        def measure(counts: np.ndarray) -> dict[str, np.ndarray]:
+        def measure(counts: np.ndarray) -> Estimates:
             return mean_scores(
                 {
                     figure_name(mode, name): values
                     for name, values in part.scores(mode, counts[:, own]).items()
                 }
                 for part, own in zip(run, owners, strict=True)
-                for mode in (MODES[:1] if part.value_target else MODES)
+                for mode in (MODES if part.target == CLASS else MODES[:1])
             )
 
-        plain, drawn = measure(np.ones((1, len(self.patients)))), bootstrap(measure, self.patients)
-        return {name: np.concatenate([plain[name], drawn[name]]) for name in plain}
+        return bootstrap(measure, self.patients)
 
 
 def figure_name(mode: str, score: str) -> str:

@@ -114,8 +114,8 @@ class Scenario(Record):
     @property
     def title(self) -> str:
         """Its name, or one made of its options."""
-        extras = [self.order] * (self.order != "forward") + ["online"] * self.online
-        return self.name or ", ".join([f"{self.kind}-incremental", *extras])
+        order = "" if self.order == "forward" else f", {self.order}"
+        return self.name or f"{self.kind}-incremental{order}{', online' if self.online else ''}"
 
     @model_validator(mode="after")
     def _options_fit_the_kind(self) -> Self:

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from histocl.base.writing import replacing, write_text
-from histocl.bench.answers import Answers
+from histocl.bench.answers import Part
 from histocl.bench.results import Run
 from histocl.bench.scenarios import Stage
+from histocl.data.classes import NO_CLASS
 from histocl.data.tables.write import write_csv
-from histocl.methods.networks.base import NO_CLASS
+from histocl.data.targets import TARGETS, ValueTarget
 from histocl.report.benchmark_page import benchmark_page
 from histocl.report.benchmark_tables import latex_tables
-from histocl.scoring.predictions import MODES
-from histocl.scoring.scorecards import class_name
+from histocl.scoring.answers import MODES
 
 Line = dict[str, Any]
 
@@ -92,18 +92,18 @@ def _matrix_lines(run: Run) -> Iterator[Line]:
                     yield asdict(run.job.cell) | place | entry
 
 
-def prediction_lines(stages: Sequence[Stage], parts: Sequence[Answers]) -> Iterator[dict[str, Any]]:
+def prediction_lines(stages: Sequence[Stage], parts: Sequence[Part]) -> Iterator[dict[str, Any]]:
     """A class's probability stands under its name with the task not told, and again told."""
     classes = stages[-1].classes
-    names = [class_name(number, classes) for number in range(len(classes))]
+    names = [classes.name(number) for number in range(len(classes))]
     pairs = dict(enumerate(classes.pairs)) | {NO_CLASS: (None, None)}
     for part in parts:
-        untold, told, target = part.modes["class_il"], part.modes["task_il"], part.value_target
-        for row, name in enumerate(part.ids.tolist()):
+        untold, told, target = part.modes["class_il"], part.modes["task_il"], TARGETS[part.target]
+        for row, name in enumerate(told.ids.tolist()):
             task, truth = classes.pairs[told.truth[row]]
             line: dict[str, Any] = {"update": stages[part.update].name, "slide_id": name}
             line |= {"case_id": str(part.cases[row]), "task": task}
-            if target:
+            if isinstance(target, ValueTarget):
                 line |= zip(target.outcome_names, told.outcomes[row].tolist(), strict=True)
                 yield line | {"value": float(told.values[row])}
                 continue

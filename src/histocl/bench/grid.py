@@ -15,11 +15,10 @@ from histocl.base.errors import HistoclError, counted
 from histocl.base.progress import log
 from histocl.base.workers import Workers
 from histocl.base.writing import require_empty, write_text
-from histocl.bench.answers import Answers, load_answers, main_score, save_answers
+from histocl.bench.answers import Outcome, Part, load_answers, main_score, save_answers
 from histocl.bench.config import Config, read_config
 from histocl.bench.files import write_files
 from histocl.bench.jobs import Cell, Job, inequalities, plan_jobs
-from histocl.bench.outcome import Outcome
 from histocl.bench.results import Run, gather_results, main_mode
 from histocl.bench.run import carry_out, refuse_unfit
 from histocl.bench.study import Study
@@ -70,7 +69,7 @@ class Records:
             write_text(self._folder / f"{job.key}.json", outcome.model_dump_json())
             log.info("%d of %d: %s (%.0f s)", self._done, self._to_do, name, outcome.seconds)
 
-    def answers(self, job: Job) -> list[Answers]:
+    def answers(self, job: Job) -> list[Part]:
         """A finished run's last answers on its test rows."""
         return load_answers(self._folder / f"{job.key}.npz")
 

@@ -17,7 +17,7 @@ from histocl.bench.scenarios import Stage, cut
 from histocl.bench.study import Files, Study
 from histocl.methods.catalogue import PRESETS, find_method, is_file, learns_pixels, resolve_settings
 from histocl.methods.settings import Changes, pixel_side
-from histocl.ops.intake.encoding import DEFAULT_TILE_ENCODER
+from histocl.ops.opened import DEFAULT_TILE_ENCODER
 
 _ONE_PASS: dict[str, Any] = {
     "training.epochs": 1,
@@ -50,10 +50,10 @@ class Job:
 
     cell: Cell
     point: dict[str, Any]
-    method: str
-    preset: str
     settings: dict[str, Any]
     given: tuple[str, ...]
+    method: str
+    preset: str
     encoder: str | None
     stages: list[Stage] = field(repr=False)
     part: int | None
@@ -103,23 +103,20 @@ def plan_jobs(
             )
             first = not any((cell.scenario, cell.method) == (section, name) for cell in jobs)
             cell = Cell(section, name, split.name, seed)
+            shared = (
+                method,
+                preset,
+                encoder,
+                stages,
+                scenario.part,
+                study.files,
+                first,
+                device,
+                precision,
+            )
+            tries = _tries(config, scenario, name, method, preset, pixels)
             jobs[cell] = [
-                Job(
-                    cell,
-                    point,
-                    method,
-                    preset,
-                    settings,
-                    given,
-                    encoder,
-                    stages,
-                    scenario.part,
-                    study.files,
-                    first,
-                    device,
-                    precision,
-                )
-                for point, settings, given in _tries(config, scenario, name, method, preset, pixels)
+                Job(cell, point, settings, given, *shared) for point, settings, given in tries
             ]
             unused -= jobs[cell][0].settings.keys()
     if unused:

@@ -6,13 +6,12 @@ from importlib.metadata import version
 from statistics import fmean, stdev
 from typing import Any
 
-from histocl.bench.answers import CLASS_SCORES, MAIN_VALUE_SCORES, Answers, figures, main_score
+from histocl.bench.answers import MAIN_VALUE_SCORES, Outcome, Part, figures, main_score
 from histocl.bench.comparisons import Resamples, figure_name
 from histocl.bench.config import Config, Scenario
 from histocl.bench.jobs import Cell, Job, inequalities
-from histocl.bench.outcome import Outcome
 from histocl.scoring import metrics
-from histocl.scoring.predictions import MODES, Mode
+from histocl.scoring.answers import MODES, Mode
 
 _PLAIN = (
     *("task_errors", "errors_within_task", "word_accuracy", "silhouette", "seconds"),
@@ -26,7 +25,7 @@ class Run:
 
     job: Job
     outcome: Outcome
-    answers: Sequence[Answers]
+    answers: Sequence[Part]
     search: list[tuple[dict[str, Any], float | None]]
 
     @property
@@ -69,14 +68,13 @@ def gather_results(
 def _describe(run: Run, score: str) -> dict[str, Any]:
     outcome = run.outcome
     found: dict[str, float | None] = {}
-    later = {f"{mode}_calibration_error": outcome.calibration_error[mode] for mode in MODES}
     main = {
         mode: [[main_score(entry or {}, score) for entry in row] for row in outcome.matrix[mode]]
         for mode in MODES
     }
     for mode in MODES:
-        for name, value in figures(run.answers, mode).items():
-            (found if name in CLASS_SCORES else later)[figure_name(mode, name)] = value
+        found |= {figure_name(mode, n): value for n, value in figures(run.answers, mode).items()}
+        found[f"{mode}_calibration_error"] = outcome.calibration_error[mode]
         # Nothing is known of an untrained model's numbers or risks.
         pairs = zip(outcome.untrained[mode], outcome.matrix[mode][-1], strict=True)
         untrained = [a[score] if a and b and b[score] is not None else None for a, b in pairs]
@@ -84,7 +82,7 @@ def _describe(run: Run, score: str) -> dict[str, Any]:
         found |= {f"{mode}_{name}": value for name, value in transfer.items()}
     return {
         **asdict(run.job.cell),
-        "figures": found | outcome.model_dump(include=set(_PLAIN)) | later,
+        "figures": found | outcome.model_dump(include=set(_PLAIN)),
         **outcome.model_dump(exclude={*_PLAIN, "calibration_error"}),
         "main_matrix": main,
         "chosen": run.job.point,

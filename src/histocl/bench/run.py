@@ -8,42 +8,45 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm.optim  # noqa: F401 (here, so that no run is timed with its import)
+from sklearn.manifold import TSNE
+from sklearn.metrics import silhouette_score
 
 from histocl.base.errors import HistoclError
 from histocl.base.progress import quietly
 from histocl.base.runtime import Runtime, derive_seed
-from histocl.bench.answers import Answers, errors, figures, word_accuracy
-from histocl.bench.embedding import describe_features
+from histocl.bench.answers import Figures, Outcome, Part, errors, figures, word_accuracy
 from histocl.bench.jobs import Job
-from histocl.bench.outcome import Figures, Outcome
 from histocl.bench.scenarios import Stage
 from histocl.bench.study import Files
-from histocl.data.examples import Example
+from histocl.data.classes import CLASS, Classes
+from histocl.data.examples import Example, in_batches
 from histocl.data.splits import deal
 from histocl.data.tables.rows import Row
 from histocl.methods.catalogue import build_learner
 from histocl.methods.gradient import GradientLearner
-from histocl.methods.learner import Answer
 from histocl.methods.settings import pixel_side
 from histocl.ops.intake.compatibility import FeatureCompatibility
 from histocl.ops.intake.plans import Plan, examples_of
 from histocl.ops.intake.sources import EmbeddedTiles, FeatureFiles, Source, TilePixels
 from histocl.ops.recipes import new_recipe
 from histocl.ops.training import Trainer
-from histocl.scoring.predictions import MODES, Mode, Predictions
-from histocl.scoring.predictor import Predictor
+from histocl.scoring.answers import MODES, Answers, Mode, Predictor
 from histocl.slides.encoders.encoder import Encoder
+from histocl.store.task import Task, Tasks
 
 _ONE_AT_A_TIME = threading.Lock()  # a Dask worker's threads would share torch's random numbers
 
-Named = list[tuple[str, Example]]
-"""Examples that are scored together, each with its row's id."""
+_SCORED, _DRAWN = 2000, 500  # rows in the silhouette score, and in the t-SNE map
+
+Named = dict[tuple[str, str], Example]
+"""Examples that are scored together, by task and by their rows' ids."""
 
 
-def carry_out(job: Job) -> tuple[Outcome, list[Answers]]:
+def carry_out(job: Job) -> tuple[Outcome, list[Part]]:
     """Learn the job's updates in turn, and score each. Also gives the last answers."""
     with _ONE_AT_A_TIME, quietly():
         return _Run(job).measure()
@@ -84,16 +87,14 @@ class _Run:
             for split in ("train", "val", "test")
         )
         self.source.magnitude(row for stage in job.stages for row in stage.rows)
-        features = job.files.features or self.source.compatibility.fingerprint
-        assert features is not None
         fixed = {"method": Path(job.method).name, "preset": job.preset, "seed": job.cell.seed}
-        inputs = "tiles" if job.files.of_tiles else "slides"
+        features = job.files.features or self.source.compatibility.fingerprint
         recipe = new_recipe(
-            fixed | {"settings": job.settings}, inputs, features, dict.fromkeys(job.given)
+            {**fixed, "settings": job.settings}, self.source.noun, features, job.given
         )
         self.trainer = Trainer(recipe, runtime, job.method)
 
-    def measure(self) -> tuple[Outcome, list[Answers]]:
+    def measure(self) -> tuple[Outcome, list[Part]]:
         trainer = self.trainer
         trainer.learner.fetch()
         matrix: dict[Mode, list[list[Figures | None]]] = {mode: [] for mode in MODES}
@@ -105,7 +106,7 @@ class _Run:
             for plans in self._parts(stage):
                 trainer.teach(plans, self.source)
             seconds += time.monotonic(), time.process_time()
-            answers, seen = self._ask(trainer.predictor(), self.test)
+            answers = self._ask(trainer.predictor(), self.test)
             for mode in MODES:
                 matrix[mode].append(self._by_update(answers, mode))
         kept = [e for update in trainer.earlier for e in update.train] or trainer.learner.kept()
@@ -123,7 +124,7 @@ class _Run:
             bytes_kept=sum(example.load().nbytes for example in kept),
             model_bytes=sum(tensor.nbytes for part in parts for tensor in part.values()),
             text_tower=trainer.recipe.settings.get("memory.text_tower"),
-            **describe_features(*seen, self.classes, self.job.with_map),
+            **self._clusters(),
         )
         return outcome, answers
 
@@ -138,51 +139,60 @@ class _Run:
         for number, part in enumerate(
             deal(train, count, derive_seed(self.job.cell.seed, "part")), 1
         ):
-            own = _by_task(part)
-            yield [
-                Plan(
-                    task,
-                    own[task],
-                    val[task] if number == count else [],
-                    target=target,
-                    group=dict(classes.groups).get(task),
-                    by_patient=task in self.job.files.by_patient,
-                )
-                for task, target in zip(classes.tasks, classes.target_of, strict=True)
-                if task in own
-            ]
+            last = val if number == count else {}
+            own = sorted(_by_task(part).items(), key=lambda pair: classes.require_task(pair[0]))
+            taught = self.trainer.tasks
+            yield [Plan(self._task(n, classes, taught), rows, last.get(n, [])) for n, rows in own]
+
+    def _task(self, name: str, classes: Classes, taught: Tasks) -> Task:
+        """As it was ``taught`` so far, with all the labels of these ``classes``."""
+        number = classes.require_task(name)
+        new = Task(
+            id=name, name=name, group=classes.group_of[number], target=classes.target_of[number]
+        )
+        labels, joined = tuple(classes.labels(name)), name in self.job.files.by_patient
+        return replace(taught.get(name, new), labels=labels, by_patient=joined)
 
     def _examples(self, rows: Sequence[Row]) -> list[Named]:
         """Those of all class tasks together, and those of each other task apart."""
-        found: dict[str | None, Named] = defaultdict(list)
-        for task, own in sorted(_by_task(rows).items()):
-            joined = task in self.job.files.by_patient
-            examples = examples_of(self.source, own, task, self.classes, joined)
-            ids = [
-                each.id for each in (examples if joined else sorted(own, key=self.source.identity))
-            ]
-            found[task if task in dict(self.classes.targets) else None] += zip(
-                ids, examples, strict=True
-            )
+        found: dict[str | None, Named] = defaultdict(dict)
+        for name, own in sorted(_by_task(rows).items()):
+            task = self._task(name, self.classes, {})
+            examples = examples_of(self.source, own, task, self.classes)
+            found[None if task.target == CLASS else name] |= {
+                (name, k): e for k, e in examples.items()
+            }
         return list(found.values())
 
-    def _ask(
-        self, model: Predictor, updates: Sequence[Sequence[Named]]
-    ) -> tuple[list[Answers], tuple[list[list[Example]], list[list[Answer]]]]:
-        """The answers where the classes are known; also those examples, and their untold ones."""
-        found, asked, untold = [], [], []
+    def _ask(self, model: Predictor, updates: Sequence[Sequence[Named]]) -> list[Part]:
+        """The answers where the classes are known."""
+        found = []
         for number, part in ((n, part) for n, parts in enumerate(updates) for part in parts):
-            if known := [pair for pair in part if pair[1].label < len(model.classes)]:
-                ids, examples = map(list, zip(*known, strict=True))
-                both = model.ask(examples, "Scoring")
-                modes = {m: Predictions.of(examples, a) for m, a in zip(MODES, both, strict=True)}
-                target = self.classes.target_of[self.classes.task_of[examples[0].label]]
-                found.append(Answers(number, target, np.array(ids), modes))
-                asked.append(examples)
-                untold.append(both[0])
-        return found, (asked, untold)
+            known: dict[str, dict[str, Example]] = defaultdict(dict)
+            for (task, key), example in part.items():
+                if example.label < len(model.classes):
+                    known[task][key] = example
+            if each := [model.ask(examples, "Scoring") for examples in known.values()]:
+                target = self.classes.target_of[self.classes.require_task(min(known))]
+                found.append(
+                    Part(number, target, {m: Answers.join(e[m] for e in each) for m in MODES})
+                )
+        return found
 
-    def _by_update(self, answers: Sequence[Answers], mode: Mode) -> list[Figures | None]:
+    def _clusters(self) -> dict[str, Any]:
+        """How well the classifier's inputs fall into tasks, or else classes, on the test rows."""
+        classes, by_task = self.classes, len(self.classes.tasks) > 1
+        groups = classes.tasks if by_task else [label for _, label in classes.pairs]
+        tests = [example for parts in self.test for part in parts for example in part.values()]
+        tests = [tests[n] for n in np.random.default_rng(0).permutation(len(tests))[:_SCORED]]
+        owners = np.array([classes.task_of[e.label] if by_task else e.label for e in tests])
+        readers = map(self.trainer.learner.read, in_batches(example.load() for example in tests))
+        features = np.stack(
+            [np.asarray(answer.features) for read in readers for answer in read(None)]
+        )
+        return {"groups": groups, **clustering(features, owners, self.job.with_map)}
+
+    def _by_update(self, answers: Sequence[Part], mode: Mode) -> list[Figures | None]:
         each = ([part for part in answers if part.update == n] for n in range(len(self.test)))
         return [
             figures(own, mode) | {"word_accuracy": word_accuracy(own, mode, self.classes)}
@@ -196,10 +206,12 @@ class _Run:
         learner, classes = self.trainer.untrained().learner, self.classes
         if isinstance(learner, GradientLearner) and not learner.by_means:
             learner.grow(classes)
-            answers, _ = self._ask(Predictor(learner, classes), self.test)
+            answers = self._ask(Predictor(learner, classes), self.test)
             return {mode: self._by_update(answers, mode) for mode in MODES}
         sizes = np.bincount(classes.task_of)[classes.task_of]
-        told = ([1 / sizes[e.label] for part in parts for _, e in part] for parts in self.test)
+        told = (
+            [1 / sizes[e.label] for part in parts for e in part.values()] for parts in self.test
+        )
         chances: dict[Mode, list[float]] = {
             "class_il": [1 / len(classes)] * len(self.test),
             "task_il": [float(np.mean(each)) for each in told],
@@ -210,8 +222,20 @@ class _Run:
         }
 
     def _validation(self) -> dict[Mode, Figures] | None:
-        answers, _ = self._ask(self.trainer.predictor(), self.val)
+        answers = self._ask(self.trainer.predictor(), self.val)
         return {mode: figures(answers, mode) for mode in MODES} if answers else None
+
+
+def clustering(features: np.ndarray, owners: np.ndarray, with_map: bool) -> dict[str, Any]:
+    """The ``silhouette`` of ``[B, F]`` features in ``[B]`` groups, and a t-SNE map's ``points``."""
+    if not 1 < len(set(owners)) < len(owners) or not np.ptp(features, axis=0).any():
+        return {"silhouette": None, "points": []}
+    found: dict[str, Any] = {"silhouette": float(silhouette_score(features, owners)), "points": []}
+    if with_map:
+        features, owners = features[:_DRAWN], owners[:_DRAWN]
+        places = TSNE(perplexity=min(30, len(features) / 3), random_state=0).fit_transform(features)
+        found["points"] = list(zip(*places.astype(float).round(2).T, owners, strict=True))
+    return found
 
 
 def _by_task(rows: Iterable[Row]) -> dict[str, list[Row]]:

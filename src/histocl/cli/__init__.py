@@ -1,16 +1,28 @@
-"""The command line: parse, call the Python API, print."""
+"""The command line: parse, call the Python API, and print its messages with the options' names."""
 
 import atexit
 import gc
 import logging
 import os
+import re
 import sys
 
 from histocl.base.errors import HistoclError, UsageError, speller
 from histocl.base.process import exit_on_sigterm
 from histocl.base.progress import console, log
 from histocl.cli.commands import app
-from histocl.cli.spelling import as_options
+
+_OTHER_NAMES = {
+    "tasks": "task",
+    "groups": "group",
+    "settings": "set",
+    "slide_list": "list",
+    "sheet-column": "sheet",
+}
+_ARGUMENT = re.compile(r"`(\w+)=(True|False|'[^`]*'|\[\('[^`]*'\)\]|)`")
+_QUOTED = re.compile(r"'([^']*)'")
+_COLUMN = re.compile(r"`Columns\((\w+)=\)`")
+_FUNCTION = re.compile(r"`histocl\.(\w+)\(\)`")
 
 
 class _Notes(logging.Handler):
@@ -45,3 +57,17 @@ def main(arguments: list[str] | None = None) -> None:
         log.removeHandler(notes)
         log.setLevel(level)
         speller.reset(spelling)
+
+
+def as_options(message: str) -> str:
+    """``Pass `slide_mpp=`.`` becomes ``Pass --slide-mpp.``. `base.errors` lists the forms."""
+    message = _COLUMN.sub(lambda found: _option(f"{found[1]}-column", ""), message)
+    message = _ARGUMENT.sub(lambda found: _option(found[1], found[2]), message)
+    return _FUNCTION.sub(r"`histocl \1`", message)
+
+
+def _option(argument: str, value: str) -> str:
+    name = _OTHER_NAMES.get(argument, argument).replace("_", "-")
+    if value == "False":
+        return f"--no-{name}"
+    return f"--{name} {'='.join(re.findall(_QUOTED, value))}".rstrip()

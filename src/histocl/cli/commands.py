@@ -1,39 +1,291 @@
-"""The commands, in the order of a lab's work. Each is a thin call into the Python API."""
+"""The commands, each a thin call into the Python API. A function's docstring is its help."""
 
-from collections.abc import Callable
-from typing import Annotated
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from histocl.cli import bench_commands as bench
-from histocl.cli import data_commands as data
-from histocl.cli import model_commands as model
-from histocl.cli import slide_commands as slide
-from histocl.cli import upkeep_commands as upkeep
-from histocl.cli.repeats import OnceCommand
-
-_GROUPS: dict[str, list[Callable[..., None]]] = {
-    "Prepare": [data.demo, slide.extract, slide.encoders, data.check],
-    "Learn and use": [model.learn, model.predict, model.evaluate],
-    "Look after a model": [
-        upkeep.info,
-        upkeep.rollback,
-        upkeep.drop,
-        upkeep.rename,
-        upkeep.forget,
-        upkeep.prune,
-        upkeep.verify,
-    ],
-    "Share a model": [upkeep.export, upkeep.merge],
-    "Compare methods": [bench.bench, bench.stain],
-}
-
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+import histocl
+from histocl.base.errors import counted, listing
+from histocl.base.progress import log
+from histocl.cli import options as o
+from histocl.cli.evaluations import show_evaluation
+from histocl.cli.models import (
+    show_erasure,
+    show_forgetting,
+    show_info,
+    show_learning,
+    show_problems,
+    show_standing,
 )
+from histocl.cli.options import REQUIRED, argument, flag, option, takes
+from histocl.cli.runs import show_benchmark, show_encoders, show_extraction
+from histocl.cli.terminal import say
+from histocl.report.wording import SUMS_REVEAL
+
+
+@takes(
+    argument("folder", Path, "[DIR]", default=Path("histocl-demo")),
+    option("encoder", str, "NAME", "The tile encoder's name or folder.", default="resnet18"),
+)
+def demo(folder: Path, encoder: str) -> None:
+    """Draw synthetic slides, learn three tasks in turn, and show what each method remembers."""
+    from histocl.cli.demo import run_demo
+
+    run_demo(folder, encoder)
+
+
+@takes(
+    argument("slides", list[Path], "SLIDE_OR_DIR..."),
+    option("out", Path, "DIR", "The folder for the feature files.", default=REQUIRED),
+    option(
+        "encoder",
+        str,
+        "NAME",
+        "From `histocl encoders`; or a hub name or folder.",
+        default=REQUIRED,
+    ),
+    option("mpp", float, "X", "The tiles' µm per pixel; 0.5 is 20x.", default=0.5),
+    option("tile", int, "N", "The tiles' side in pixels.", default=224),
+    *o.SLIDES,
+    flag("icc", "Apply each scan's ICC colour profile."),
+    o.of_hardware("batch_size", int, "N", "Tiles to embed at once; 128 on a GPU."),
+    *o.WORKERS,
+    *o.HARDWARE,
+)
+def extract(**options: Any) -> None:
+    """Embed the tissue of whole slide images: a feature file and a mask picture a slide."""
+    show_extraction(results := histocl.extract(**options), options["out"])
+    raise typer.Exit(int(any(result.status == "error" for result in results)))
+
+
+def encoders() -> None:
+    """List the tile encoders that have a short name, and say which to pick."""
+    show_encoders(histocl.encoders())
+
+
+@takes(
+    o.TABLE, option("model", Path, "DIR", "Check it against this model too."), o.JSON, *o.LEARNING
+)
+def check(as_json: bool, **options: Any) -> None:
+    """List every problem that `learn` would find with these options. Exits with 1 on an error."""
+    problems = histocl.check(**options)
+    if as_json:
+        print(json.dumps([asdict(problem) for problem in problems], indent=2))
+    else:
+        show_problems(problems)
+    raise typer.Exit(int(any(problem.severity == "error" for problem in problems)))
+
+
+@takes(o.MODEL, o.TABLE, *o.LEARNING, *o.HARDWARE)
+def learn(model: Path, **options: Any) -> None:
+    """Create a model or add to one: a new task, new classes, or more cases.
+
+    Method, preset, seed, settings and encoder are fixed when the model is created.
+    """
+    try:
+        show_learning(model, histocl.learn(model, **options))
+    except histocl.HeldBack as held:
+        show_learning(model, held.versions)
+        raise
+
+
+@takes(
+    o.MODEL,
+    argument("inputs", list[Path], "INPUT...", "Slides, feature files, tiles or folders of them."),
+    option("task", list[str], "NAME", "Answer this task only. Repeatable."),
+    option("patients", Path, "TABLE", "One answer for each patient of this table of slides."),
+    option("case_column", str, "COL", "The patients' column of --patients."),
+    option("out", Path, "FILE", "Write the CSV here, not to the screen."),
+    option("heatmaps", Path, "DIR", "Write heatmaps, QuPath overlays and a viewer here."),
+    flag("no_deep_zoom", "Spare the viewer the slides' full detail."),
+    option("mpp", float, "X", "The scale to tile at, if the tasks differ."),
+    *(*o.SLIDES, o.ALLOW_SHIFT, o.FEATURE_KEY, o.MOVED_ENCODER, o.VERSION, *o.HARDWARE),
+)
+def predict(model: Path, out: Path | None, device: str, precision: str, **options: Any) -> None:
+    """Give each input's answers and probabilities, as CSV."""
+    from histocl.data.tables.write import csv_text, refuse_other_file, write_csv
+    from histocl.ops.opened import OpenModel
+    from histocl.ops.options import PredictOptions
+    from histocl.ops.prediction import COLUMNS, prediction_table
+
+    refuse_other_file(out, COLUMNS)
+    table = prediction_table(OpenModel(model, device, precision), PredictOptions(**options))
+    if out:
+        write_csv(out.resolve(), table)
+        log.info("Wrote %s to %s.", counted(len(table) - 1, "row"), out)
+    else:
+        sys.stdout.write(csv_text(table))
+    raise typer.Exit(int(any(row[COLUMNS.index("status")] == "error" for row in table)))
+
+
+@takes(
+    *(o.MODEL, o.TABLE, *o.READING, o.VERSION, o.JSON, o.MOVED_ENCODER),
+    option("by", list[str], "COLUMN", "Score each value of this column too. Repeatable."),
+    flag("predictive_values", "Add each class's PPV and NPV."),
+    option("out", Path, "FILE.csv", "Write each row's truth and answers here."),
+    option("report", Path, "FILE.html", "Write a page with the curves here."),
+    flag("allow_leaks", "Score learned patients too, and mark the result."),
+    *o.HARDWARE,
+)
+def evaluate(as_json: bool, **options: Any) -> None:
+    """Score the test rows (all rows if there is no split), with the task not told and told."""
+    evaluation = histocl.evaluate(**options)
+    if as_json:
+        print(json.dumps(evaluation, indent=2))
+    else:
+        show_evaluation(evaluation)
+
+
+@takes(o.MODEL, o.VERSION, o.JSON)
+def info(as_json: bool, **options: Any) -> None:
+    """Show a model's method, tasks and history, and what patient data it holds."""
+    found = histocl.info(**options)
+    if as_json:
+        print(json.dumps(found, indent=2))
+    else:
+        show_info(found)
+
+
+@takes(
+    o.MODEL,
+    argument("version", int, "VERSION"),
+    option("task", str, "NAME", "Take back this task alone, in a new version."),
+    *o.CHECKS,
+)
+def rollback(model: Path, **options: Any) -> None:
+    """Make any stored version current. Nothing is deleted, and the next update starts from it."""
+    new = histocl.rollback(model, **options)
+    show_learning(model, [new] if new else [])
+
+
+@takes(o.MODEL, argument("task", str, "TASK"), *o.CHECKS)
+def drop(model: Path, **options: Any) -> None:
+    """Make a version that is as if the task had never been taught."""
+    show_learning(model, [histocl.drop(model, **options)])
+
+
+@takes(
+    o.MODEL,
+    argument("old", str, "OLD", "A task, or task/label."),
+    argument("new", str, "NEW", "Its new name."),
+    *o.CHECKS,
+)
+def rename(model: Path, **options: Any) -> None:
+    """Make a version in which a task or a class has another name."""
+    show_learning(model, [histocl.rename(model, **options)])
+
+
+@takes(
+    o.MODEL,
+    option("case", list[str], "ID", "The patient's case_id. Repeatable.", default=REQUIRED),
+    flag("erase", "Teach their tasks again without them, and delete every trace."),
+    option("features", Path, "DIR", "Those tasks' feature files or tiles, if they have moved."),
+    o.MOVED_ENCODER,
+    flag("dry_run", "Only say what --erase would do."),
+)
+def forget(case: list[str], **options: Any) -> None:
+    """Erase a patient with --erase; without it, only remove their examples from a replay memory."""
+    if options["erase"]:
+        show_erasure(histocl.forget(case=case, **options), options["dry_run"])
+        return
+    for each in case:
+        show_forgetting(histocl.forget(case=each, **options))
+
+
+@takes(
+    o.MODEL,
+    argument("versions", list[int], "[VERSION]...", default=None),
+    option("keep", int, "N", "Delete all but the newest N."),
+)
+def prune(model: Path, versions: list[int] | None, keep: int | None) -> None:
+    """Delete versions for good. The current one always stays."""
+    deleted = histocl.prune(model, versions or [], keep=keep)
+    size = histocl.info(model)["folder_bytes"] / 1e6
+    which = f" ({listing(deleted, 30)})" if deleted else ""
+    say(f"Deleted {counted(len(deleted), 'version')}{which}. {model} takes {size:.1f} MB.")
+
+
+@takes(o.MODEL)
+def verify(model: Path) -> None:
+    """Check every file of every version against its hash."""
+    damaged = histocl.Model(model).verify()
+    for path, versions in damaged.items():
+        needs = f" Versions that need it: {listing(versions, 30)}." if versions else ""
+        say(f"{path} is missing or damaged.{needs}")
+    if damaged:
+        say("Restore them from a backup, or roll back to a whole version and prune the others.")
+        raise typer.Exit(1)
+    if damaged.unchecked:
+        say("Every file that has a checksum is whole.")
+        say(f"Not checked, for want of one: {listing(damaged.unchecked, 10)}.")
+    else:
+        say("Every file is whole.")
+
+
+@takes(
+    *(o.MODEL, o.OUT, o.VERSION),
+    option("tasks", list[str], "NAME", "This task only. Repeatable.", spelled="--task"),
+    flag("mergeable", "Keep the running sums, so that it can be merged."),
+)
+def export(**options: Any) -> None:
+    """Write a model to share: no replay memory and no ids, and a model card."""
+    card = histocl.export(**options)
+    say(f"Wrote {options['out']}. Read {card} before you share it.")
+    if options["mergeable"]:
+        say(SUMS_REVEAL)
+
+
+@takes(
+    o.OUT,
+    argument("models", list[Path], "MODEL...", "Models, or mergeable exports."),
+    option(
+        "groups",
+        list[str],
+        "TASK=OTHER",
+        "TASK is asked of the same slides as an earlier model's OTHER.",
+        spelled="--group",
+    ),
+    option("renewed_consent", list[str], "ID", "Let this erased patient come back. Repeatable."),
+)
+def merge(out: Path, models: list[Path], **options: Any) -> None:
+    """Make one model from several. A task that more than one of them has is pooled."""
+    histocl.merge(out, models, **options)
+    say(f"Merged {counted(len(models), 'model')}. `histocl evaluate` scores the result.")
+    show_standing(out)
+
+
+@takes(
+    argument("config", Path, "CONFIG.toml"),
+    option(
+        "out", Path, "DIR", "The folder for the results. A second run resumes.", default=REQUIRED
+    ),
+    option("data", Path, "DIR", "Where the config's data paths start; else beside it."),
+    *o.WORKERS,
+    *o.HARDWARE,
+)
+def bench(**options: Any) -> None:
+    """Compare methods across scenarios, folds and seeds: CSV, LaTeX, figures and a report."""
+    show_benchmark(results := histocl.benchmark(**options), options["out"])
+    raise typer.Exit(int(bool(results["failed"])))
+
+
+@takes(
+    o.TABLE,
+    option("out", Path, "DIR", "The folder for the tiles and their table.", default=REQUIRED),
+    flag("macenko", "Normalise the tiles first."),
+    flag("no_shift", "Keep one domain: for --macenko alone."),
+    flag("printed_fading", "Scale domain 3's eosin by up to 2.75, as the study prints."),
+    option("seed", int, "N", "The random seed.", default=0),
+    *o.TILE_COLUMNS,
+)
+def stain(**options: Any) -> None:
+    """Write a set of tiles again in five stain domains, with a table and a contact sheet."""
+    table = histocl.stain(**options)
+    say(f"Wrote {table} and {table.with_name('contact-sheet.png')}.")
 
 
 def _print_version(wanted: bool) -> None:
@@ -44,7 +296,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool,
@@ -54,6 +305,20 @@ def _root(
     """Continual learning for pathology. For research, not for diagnosis."""
 
 
+_GROUPS: dict[str, list[o.Command]] = {
+    "Prepare": [demo, extract, encoders, check],
+    "Learn and use": [learn, predict, evaluate],
+    "Look after a model": [info, rollback, drop, rename, forget, prune, verify],
+    "Share a model": [export, merge],
+    "Compare methods": [bench, stain],
+}
+app = typer.Typer(
+    callback=_root,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for _title, _commands in _GROUPS.items():
     for _command in _commands:
-        app.command(cls=OnceCommand, rich_help_panel=_title)(_command)
+        app.command(cls=o.OnceCommand, rich_help_panel=_title)(_command)

@@ -1,18 +1,45 @@
-"""The demo's steps, each through the public API."""
+"""The demo: synthetic slides that look a little like tissue, and each step through the API."""
 
+import shlex
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import tifffile
+from PIL import Image, ImageDraw, ImageFilter
+
 from histocl.base.errors import HistoclError
 from histocl.base.progress import log, quietly, track
 from histocl.base.runtime import derive_seed
-from histocl.base.writing import require_empty
-from histocl.cli.demo_slides import Pattern, draw_slide
+from histocl.base.writing import replacing, require_empty
+from histocl.cli.terminal import percent, say, show_table
 from histocl.data.tables.write import write_csv
 from histocl.model import Model
 from histocl.slides.extract import extract
+
+MPP = 0.5
+_TILE, _TILES = 224, 3
+_GLASS = (244, 244, 244)
+_EOSIN = np.array([232, 170, 200])
+_HAEMATOXYLIN = np.array([90, 50, 140])
+METHODS = ("panel", "cosformer", "finetune")
+SPLITS = ("train",) * 7 + ("val",) * 2 + ("test",) * 5
+_MARK = "SYNTHETIC.txt"
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """How nuclei look and lie: a radius in pixels, length over width, and their grouping."""
+
+    radius: float = 5
+    stretch: float = 1.2
+    groups: int = 40
+    members: int = 1
+    ring: float = 0
+    scatter: float = 0
+
 
 TASKS = {
     "size": {"small": Pattern(radius=3.5, groups=70), "large": Pattern(radius=9, groups=25)},
@@ -22,23 +49,53 @@ TASKS = {
         "nests": Pattern(groups=3, members=20, scatter=13),
     },
 }
-METHODS = ("panel", "cosformer", "finetune")
-SPLITS = ("train",) * 7 + ("val",) * 2 + ("test",) * 5
-_MARK = "SYNTHETIC.txt"
 
 
-@dataclass(frozen=True)
-class Retention:
-    """A method's score on each task when the task was new, and after all tasks."""
+def draw_slide(path: Path, pattern: Pattern, seed: int, faded: bool = False) -> None:
+    """Write a tiled TIFF: a square of tissue in a margin of glass. ``faded`` stains are paler."""
+    rng = np.random.default_rng(seed)
+    side = _TILES * _TILE
+    ground, ink = (tuple((c + rng.normal(0, 7, 3)).astype(int)) for c in (_EOSIN, _HAEMATOXYLIN))
+    tissue = Image.new("RGB", (side, side), ground)
+    pen = ImageDraw.Draw(tissue)
+    size = pattern.radius * rng.uniform(0.88, 1.12)
+    groups = int(pattern.groups * _TILES**2 * rng.uniform(0.8, 1.2))
+    for centre in rng.uniform(0, side, (groups, 2)):
+        if pattern.ring:
+            pen.circle(tuple(centre), pattern.ring - size, _GLASS)
+        for member in range(pattern.members):
+            turn = 2 * np.pi * member / pattern.members
+            place = centre + pattern.ring * np.array([np.cos(turn), np.sin(turn)])
+            place += rng.normal(0, 1, 2) * pattern.scatter
+            pen.polygon(_nucleus(place, size * rng.uniform(0.8, 1.2), pattern.stretch, rng), ink)
+    tissue = Image.blend(tissue, Image.new("RGB", tissue.size, _GLASS), 0.4 * faded)
+    slide = Image.new("RGB", (side + 2 * _TILE,) * 2, _GLASS)
+    slide.paste(tissue.filter(ImageFilter.GaussianBlur(0.8)), (_TILE, _TILE))
+    with replacing(path) as temporary:
+        tifffile.imwrite(
+            temporary,
+            np.asarray(slide),
+            photometric="rgb",
+            tile=(256, 256),
+            compression="zlib",
+            resolution=(1e4 / MPP, 1e4 / MPP),
+            resolutionunit="centimeter",
+            description="Synthetic: drawn by histocl.",
+            metadata=None,
+        )
 
-    method: str
-    model: Path
-    test_slide: Path
-    fresh: dict[str, float]
-    final: dict[str, float]
+
+def _nucleus(
+    centre: np.ndarray, radius: float, stretch: float, rng: np.random.Generator
+) -> list[float]:
+    """The corners of an ellipse at a random angle, as x, y, x, y..."""
+    turns = np.linspace(0, 2 * np.pi, 12, endpoint=False)
+    outline = radius * (np.cos(turns) * stretch**0.5 + 1j * np.sin(turns) / stretch**0.5)
+    points = outline * np.exp(1j * rng.uniform(0, np.pi)) + complex(*centre)
+    return np.stack([points.real, points.imag], 1).ravel().tolist()
 
 
-def run_demo(folder: Path, encoder: str) -> list[Retention]:
+def run_demo(folder: Path, encoder: str) -> None:
     """Draw, extract, learn and evaluate, all under ``folder``."""
     _claim(folder)
     log.info("Drawing synthetic slides into %s. They are not tissue.", folder / "slides")
@@ -49,7 +106,12 @@ def run_demo(folder: Path, encoder: str) -> list[Retention]:
         results = extract(folder / "slides", folder / "features", encoder=encoder)
     if failures := [result.error for result in results if result.error]:
         raise HistoclError(failures[0])
-    return [_follow(method, folder / method, table, test_slide) for method in METHODS]
+    scores = [column for method in METHODS for column in _follow(method, folder / method, table)]
+    print("\nBalanced accuracy on synthetic test slides, whose task the model must find:\n")
+    header = [title for name in METHODS for title in (f"{name}:\njust learned", "\nat the end")]
+    show_table(["task", *header], ([task, *(percent(s[task]) for s in scores)] for task in TASKS))
+    say("", f"The slides in {folder} are drawings, so these scores say nothing about real tissue.")
+    print("Try: ", shlex.join(["histocl", "predict", str(folder / METHODS[0]), str(test_slide)]))
 
 
 def _claim(folder: Path) -> None:
@@ -81,7 +143,8 @@ def _draw_cohort(
     return table, folder / f"{rows[len(SPLITS) - 1][0]}.tiff"
 
 
-def _follow(method: str, model: Path, table: Path, test_slide: Path) -> Retention:
+def _follow(method: str, model: Path, table: Path) -> list[dict[str, float]]:
+    """A method's score on each task when the task was new, and after all tasks."""
     fresh, final, learner = {}, {}, Model(model)
     for task in TASKS:
         log.info("%s is learning the task '%s', from that task's slides alone.", method, task)
@@ -90,4 +153,4 @@ def _follow(method: str, model: Path, table: Path, test_slide: Path) -> Retentio
             scores = learner.evaluate(table)["tasks"]
         final = {name: found["class_il"]["balanced_accuracy"] for name, found in scores.items()}
         fresh[task] = final[task]
-    return Retention(method, model, test_slide, fresh, final)
+    return [fresh, final]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _FAR_LARGER = 1.8
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 
+NO_CLASS = -1
 CLASS = "class"
 """The usual target."""
 
@@ -95,6 +96,12 @@ class Classes:
         valued = dict(self.targets)
         return {number: pair for number, pair in enumerate(self.pairs) if pair[0] not in valued}
 
+    def name(self, number: int) -> str:
+        """``task/label``, as in the columns of predictions; a task of values has its name alone."""
+        if number == NO_CLASS:
+            return "no class"
+        return "/".join(self.answerable.get(number, self.pairs[number][:1]))
+
     def mask(self, task: int) -> "Tensor":
         """``[C]`` booleans, true for the task's classes."""
         import torch  # here, so that `info` need not wait for it
@@ -152,6 +159,6 @@ class Classes:
 
     @cached_property
     def _numbers(self) -> dict[tuple[str, str], int]:
-        # A model of format 1 may have both 1 and 1.0, of which the first takes new cases.
+        # A stored model may have both 1 and 1.0, of which the first takes new cases.
         numbered = reversed(list(enumerate(self.pairs)))
         return {(spelling_key(t), spelling_key(c)): i for i, (t, c) in numbered}

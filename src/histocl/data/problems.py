@@ -52,7 +52,7 @@ def waivers_of(options: object) -> list[str]:
     return [waiver for waiver, name in _ARGUMENTS.items() if getattr(options, name, False)]
 
 
-def settle(problems: Iterable[Problem], waivers: Collection[str] = ()) -> None:
+def raise_or_warn(problems: Iterable[Problem], waivers: Collection[str] = ()) -> None:
     """Refuse with every error that is not waived; if there is none, warn of the rest."""
     problems = list(dict.fromkeys(problems))
     errors = [str(p) for p in problems if p.severity == "error" and p.waiver not in waivers]

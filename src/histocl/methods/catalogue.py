@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from histocl.base.errors import HistoclError, UsageError, listing
 from histocl.base.records import Record
-from histocl.methods.settings import NEW_MODELS, Changes, by_group, dotted, pixel_side
+from histocl.methods.settings import Changes, by_group, dotted, pixel_side
 
 if TYPE_CHECKING:
     from histocl.base.runtime import Runtime
@@ -159,7 +159,6 @@ METHODS = {
     PANEL: Method(
         "panel.learner:PanelLearner",
         "settings:PanelSettings",
-        presets={"default": NEW_MODELS},
         searched=["specialist.rate", "specialist.slide_noise", "triage.site_weight"],
     ),
     "cosformer": _loop(
@@ -168,7 +167,6 @@ METHODS = {
             "network.projection": "experts",
             "network.head": "words",
             "memory.selector": "clustered",
-            "strategy.teacher": "previous",
         },
         tuned={
             "training.rate": 3e-3,
@@ -275,11 +273,6 @@ def find_method(name: str) -> Method:
     return METHODS[name]
 
 
-def parse_settings(method: str, settings: Changes) -> Record:
-    """A checked record from dotted settings."""
-    return find_method(method).parse(settings)
-
-
 def build_learner(
     method: str, settings: Changes, width: int, seed: int, runtime: "Runtime"
 ) -> "Learner":
@@ -360,17 +353,13 @@ def resolve_settings(
 
 
 def change_settings(method: str, settings: Changes, changes: Changes) -> dict[str, Any]:
-    """Complete settings with checked changes. Values may be text, as typed on a command line.
-
-    A setting that is newer than a stored model takes its record's default, which is what that model
-    has always done.
-    """
+    """Complete settings with checked changes. Values may be text, as typed on a command line."""
     typed = {name: None if str(v).lower() == "none" else v for name, v in changes.items()}
     try:
-        known = dotted(parse_settings(method, settings))
+        known = dotted(find_method(method).parse(settings))
         for name in changes:
             if name not in known:
                 raise UsageError(f"{method} has no setting '{name}'. It has: {listing(known, 99)}.")
-        return dotted(parse_settings(method, known | typed))
+        return dotted(find_method(method).parse(known | typed))
     except ValidationError as error:
         raise invalid_setting(error) from error

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from statistics import fmean
 
 import torch
@@ -11,10 +12,11 @@ from histocl.base.errors import HistoclError
 from histocl.base.runtime import Runtime, seeded
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.methods.learner import Answer, Learner, State
+from histocl.data.features.bags import Tiles, in_memory
+from histocl.methods.learner import Answer, Learner, Reader, State
 from histocl.methods.loop import train
 from histocl.methods.networks.bag_network import BagNetwork
-from histocl.methods.networks.base import NO_CLASS, ClassMeans, Network, Output
+from histocl.methods.networks.base import ClassMeans, Network, Output
 from histocl.methods.networks.resnet import TileNetwork
 from histocl.methods.networks.text import class_vector
 from histocl.methods.settings import GradientSettings
@@ -68,7 +70,7 @@ class GradientLearner(Learner):
                     f" {self.width}. Set memory.text_tower to the model that embedded the tiles."
                 )
 
-    def learn(self, update: Update) -> None:
+    def learn(self, update: Update) -> State:
         number = len(self.history)
         lesson = self.lesson(update)
         with seeded(self.seed, number, "begin"):
@@ -86,6 +88,7 @@ class GradientLearner(Learner):
             if self.by_means and (typical := self.strategy.typical(update)):
                 labels = torch.tensor([example.label for example in typical])
                 self.means.move(lesson.unit_features(typical), labels)
+        return self.state()
 
     def lesson(self, update: Update) -> Lesson:
         """The update, with the network as it is now."""
@@ -103,44 +106,36 @@ class GradientLearner(Learner):
         self.means.grow(len(classes), self.network.width)
         self.history.append(classes)
 
-    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
-        return self._answer(items, task)[0]
+    def read(self, items: Sequence[Tiles], tiles: bool = False) -> Reader:
+        inputs = list(map(in_memory, items))
+        runtime = self._runtime_for(inputs)
 
-    def predict_both(self, items: Sequence[Tensor], task: int) -> tuple[list[Answer], list[Answer]]:
-        if self.settings.network.task_hint:
-            return super().predict_both(items, task)
-        untold, output = self._answer(items, None)
-        return untold, self._answer(items, task, output)[0]
+        @cache
+        def forward(hint: int | None) -> Output:
+            return self.network(inputs, None if hint is None else torch.full((len(inputs),), hint))
 
-    @torch.no_grad()
-    def predict(self, item: Tensor, task: int | None = None) -> Answer:
-        (answer,), output = self._answer([item], task)
-        if answer.choice is None:
-            return answer
-        with self._runtime_for([item]).autocast():
-            shares = output.attention(torch.tensor([answer.choice]))
-        return (
-            answer if shares is None else replace(answer, tile_scores=len(item) * shares[0].cpu())
-        )
+        @torch.no_grad()
+        def answer(task: int | None) -> list[Answer]:
+            allowed = None if task is None else self.history[-1].mask(task)
+            with runtime.autocast():
+                output = forward(task if self.settings.network.task_hint else None)
+                features = output.features().float().cpu()
+                if self.by_means:
+                    with torch.autocast("cpu", enabled=False):
+                        choices = (scores := self.means.scores(features, allowed)).argmax(1)
+                else:
+                    choices = output.choices(scores := output.scores(allowed), allowed)
+                shares = output.attention(choices.cpu()) if tiles else None
+            answers = []
+            for row, probabilities in enumerate(scores.cpu().double().softmax(1)):
+                choice, size = int(choices[row]), len(inputs[row])
+                own = None if shares is None else size * shares[row, :size].cpu()
+                answers.append(
+                    Answer(probabilities, choice, tile_scores=own, features=features[row])
+                )
+            return answers
 
-    @torch.no_grad()
-    def _answer(
-        self, items: Sequence[Tensor], task: int | None, output: Output | None = None
-    ) -> tuple[list[Answer], Output]:
-        """``output`` is the network's reading of the items, if they have been read already."""
-        tasks = None if task is None else torch.full((len(items),), task)
-        allowed = None if task is None else self.history[-1].mask(task)
-        with self._runtime_for(items).autocast():
-            output = output or self.network(items, tasks)
-            features = output.features().float().cpu()
-            if not self.by_means:
-                scores = output.scores(allowed)
-                choices = output.choices(scores, allowed)
-        if self.by_means:
-            scores = self.means.scores(features, allowed)
-            choices = scores.argmax(1)
-        rows = zip(scores.cpu().double().softmax(1), choices.tolist(), features, strict=True)
-        return [Answer(p, None if c == NO_CLASS else c, features=f) for p, c, f in rows], output
+        return answer
 
     def state(self) -> State:
         means = {"means": {"vectors": self.means.vectors}} if self.by_means else {}

@@ -1,21 +1,23 @@
-"""All that a `Model` knows of a method."""
+"""All that a `Model` knows of a method, and how a method's state is packed into tensors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from histocl.base.errors import HistoclError
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
-from histocl.data.features.bags import LongBag, Tiles
+from histocl.data.features.bags import Tiles
 
-State = Mapping[str, Mapping[str, Tensor]]
-"""Named parts, each a set of named tensors and each stored as one file."""
 Tensors = Mapping[str, Tensor]
+State = Mapping[str, Tensors]
+"""Named parts, each stored as one file."""
 
 
 def needed_to_predict(part: str) -> bool:
@@ -28,20 +30,24 @@ class Answer:
     """What a learner says of one input.
 
     ``probabilities`` is ``[C]``, in float64 so that confident answers do not tie. ``choice`` is a
-    class number, or None where greedy decoding spelled no known class. ``strangeness`` is above 1
-    for an unfamiliar input, and ``tile_scores`` is ``[N]``; both are None for a method that has
-    none. ``features`` ``[F]`` is what the classifier saw. ``value`` is the answer of the told or
-    chosen task, if its target is no class. ``class_tile_scores`` ``[N, K]`` has a column for each
-    class of that task, on a scale that means the same on every slide.
+    class number, or `NO_CLASS` where greedy decoding spelled no known class. ``strangeness`` is
+    above 1 for an unfamiliar input, and ``tile_scores`` is ``[N]``; both are None for a method that
+    has none. ``features`` ``[F]`` is what the classifier saw. ``value`` is the answer of the told
+    or chosen task, if its target is no class. ``class_tile_scores`` ``[N, K]`` has a column for
+    each class of that task, on a scale that means the same on every slide.
     """
 
     probabilities: Tensor
-    choice: int | None
+    choice: int
     strangeness: float | None = None
     tile_scores: Tensor | None = None
     features: Tensor | None = None
     value: float | None = None
     class_tile_scores: Tensor | None = None
+
+
+Reader = Callable[[int | None], list[Answer]]
+"""Answers some inputs among the classes of the told task number, or among all."""
 
 
 class Learner(ABC):
@@ -78,31 +84,19 @@ class Learner(ABC):
         """Load the pretrained models that learning will need, so that a failure comes early."""
 
     @abstractmethod
-    def learn(self, update: Update) -> None:
-        """Learn from the update's examples alone."""
+    def learn(self, update: Update) -> State:
+        """Learn from the update's examples alone. Returns at least the parts that have changed."""
 
     @abstractmethod
-    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
-        """Choose among the classes of the told task number, or among all."""
+    def read(self, items: Sequence[Tiles], tiles: bool = False) -> Reader:
+        """Do the work that all tasks share. ``tiles`` asks for tile scores, if there are any."""
 
-    def predict(self, item: Tensor, task: int | None = None) -> Answer:
-        """`predict_many` for one input, with tile scores if the method has any."""
-        return self.predict_many([item], task)[0]
-
-    def predict_both(self, items: Sequence[Tensor], task: int) -> tuple[list[Answer], list[Answer]]:
-        """`predict_many` with the task not told, and told. The two may share their work."""
-        return self.predict_many(items), self.predict_many(items, task)
-
-    def read(self, item: Tiles) -> Callable[[int | None], Answer]:
-        """`predict` for one input and any tasks, which may share their work."""
-        return partial(self.predict, item.whole() if isinstance(item, LongBag) else item)
-
-    def adopt(self, other: Self, task: int, classes: Classes) -> None:
+    def adopt(self, other: Self, task: int, classes: Classes, places: Sequence[int]) -> None:
         """Take over the task number ``task`` of another learner with the same settings.
 
         Only for an ``independent`` learner; ``other`` was loaded to resume, and is not used again.
-        ``classes`` are all that this one knows afterwards. They hold the task and its labels under
-        the same names, though the labels may stand in another order if it is pooled.
+        ``classes`` are all that this one will know, and ``places`` the numbers that the task's
+        classes have among them. Those are of its next task, or of one to pool with.
         """
         raise NotImplementedError
 
@@ -114,10 +108,6 @@ class Learner(ABC):
     def state(self) -> State:
         """Everything learned so far."""
 
-    def changed_state(self, update: Update) -> State:
-        """At least those parts of `state` that the update, just learned, has changed."""
-        return self.state()
-
     @abstractmethod
     def load_state(self, history: Sequence[Classes], state: State, resume: bool) -> None:
         """Take back a `state`, given the classes known after each update.
@@ -128,6 +118,18 @@ class Learner(ABC):
     def kept(self) -> Sequence[Example]:
         """The examples that the learner stores."""
         return []
+
+
+@contextmanager
+def checking(what: str) -> Iterator[None]:
+    """Inside the block, stored tensors that are missing or of another kind are a user's error."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise HistoclError(
+            f"{what} do not fit its manifest ({cause}). Restore the model from a backup."
+        ) from error
 
 
 def nest(**groups: Tensors) -> dict[str, Tensor]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -13,8 +13,9 @@ from histocl.base.progress import track
 from histocl.base.runtime import Runtime
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update, balancing_weights
+from histocl.data.features.bags import Tiles, in_memory
 from histocl.data.targets import ValueTarget, find_target
-from histocl.methods.learner import Answer, Learner, State
+from histocl.methods.learner import Answer, Learner, Reader, State
 from histocl.methods.settings import LinearSettings
 
 PENALTIES = [10 ** (half / 2) for half in range(10, -3, -1)]
@@ -45,7 +46,7 @@ class LinearLearner(Learner):
         self._classes = Classes()
         self._tensors: dict[str, Tensor] = {}
 
-    def learn(self, update: Update) -> None:
+    def learn(self, update: Update) -> State:
         self._classes = classes = update.classes
         updates = [*update.earlier, update]
         mean_tile = cache(lambda load: load().mean(0).double())
@@ -75,6 +76,7 @@ class LinearLearner(Learner):
         if len(classes.routed) > 1:
             count = len(self._members(classes.routed))
             self._tensors["router"] = self._classify(count, *rows(classes.routed))
+        return self.state()
 
     def _classify(self, count: int, train: _Rows, val: _Rows) -> Tensor:
         from sklearn.exceptions import ConvergenceWarning  # slow, and prediction needs none
@@ -139,10 +141,15 @@ class LinearLearner(Learner):
     def _members(self, tasks: Sequence[int]) -> list[int]:
         return [number for task in tasks for number in self._classes.members(task)]
 
-    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
-        classes, means = self._classes, torch.stack([item.mean(0) for item in items]).double()
+    def read(self, items: Sequence[Tiles], tiles: bool = False) -> Reader:
+        return partial(
+            self._answer, torch.stack([in_memory(bag).mean(0) for bag in items]).double()
+        )
+
+    def _answer(self, means: Tensor, task: int | None) -> list[Answer]:
+        classes = self._classes
         asked = classes.routed if task is None else [task]
-        shares = means.new_ones(len(items), len(classes))
+        shares = means.new_ones(len(means), len(classes))
         if asked[1:]:
             shares[:, self._members(asked)] = _apply(self._tensors["router"], means).softmax(1)
         table, outputs = torch.zeros_like(shares), {}

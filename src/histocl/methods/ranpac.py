@@ -1,6 +1,7 @@
 """RanPAC (McDonnell et al., 2023): a ridge on random features of the mean tile, from sums."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,7 +11,8 @@ from histocl.base.progress import track
 from histocl.base.runtime import Runtime, seeded
 from histocl.data.classes import Classes
 from histocl.data.examples import Update, balancing_weights
-from histocl.methods.learner import Answer, Learner, State
+from histocl.data.features.bags import Tiles, in_memory
+from histocl.methods.learner import Answer, Learner, Reader, State
 from histocl.methods.networks.base import masked_log_softmax
 from histocl.methods.networks.standardiser import Standardiser
 from histocl.methods.settings import RanpacSettings
@@ -30,7 +32,7 @@ class RanpacLearner(Learner):
         self._standardiser = Standardiser(width)
         self._layer = self._weights = self._gram = self._sums = torch.zeros(0, 0)
 
-    def learn(self, update: Update) -> None:
+    def learn(self, update: Update) -> State:
         settings = self._settings
         means = torch.stack([e.load().mean(0) for e in track(update.train, update.title)])
         if not self._history:
@@ -49,6 +51,7 @@ class RanpacLearner(Learner):
         system.diagonal().add_(max(ridge, _SMALLEST_RIDGE * float(system.trace())))
         self._weights = torch.cholesky_solve(self._sums, torch.linalg.cholesky(system))
         self._history.append(update.classes)
+        return self.state()
 
     def _start(self, means: Tensor) -> None:
         units = self._settings.width
@@ -63,8 +66,11 @@ class RanpacLearner(Learner):
         """``[B, D]`` mean tiles to ``[B, M]``."""
         return (self._standardiser(means).double() @ self._layer.double()).relu()
 
-    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
-        features = self._features(torch.stack([item.mean(0) for item in items]))
+    def read(self, items: Sequence[Tiles], tiles: bool = False) -> Reader:
+        means = torch.stack([in_memory(bag).mean(0) for bag in items])
+        return partial(self._answer, self._features(means))
+
+    def _answer(self, features: Tensor, task: int | None) -> list[Answer]:
         allowed = None if task is None else self._history[-1].mask(task)
         scores = masked_log_softmax(_SHARPNESS * features @ self._weights, allowed)
         rows = zip(scores.double().softmax(1), features.float(), strict=True)

@@ -10,8 +10,9 @@ from torch import Tensor
 from histocl.base.runtime import Runtime
 from histocl.data.classes import Classes
 from histocl.data.examples import Update
+from histocl.data.features.bags import Tiles, in_memory
 from histocl.methods.gradient import GradientLearner
-from histocl.methods.learner import Answer, Learner, State, needed_to_predict
+from histocl.methods.learner import Answer, Learner, Reader, State, needed_to_predict
 from histocl.methods.settings import GradientSettings
 from histocl.methods.strategies.base import Strategy
 
@@ -37,22 +38,26 @@ class SeparateLearner(Learner):
     def fetch(self) -> None:
         self._make().fetch()
 
-    def learn(self, update: Update) -> None:
+    def learn(self, update: Update) -> State:
         self._classes = update.classes
         self._learners += [self._make() for _ in update.classes.tasks[len(self._learners) :]]
         for task in update.tasks:
             self._learners[task].learn(update.within(task))
+        return self.state()
 
-    def adopt(self, other: Self, task: int, classes: Classes) -> None:
+    def adopt(self, other: Self, task: int, classes: Classes, places: Sequence[int]) -> None:
         self._classes = classes
         self._learners.append(other._learners[task])
 
-    def predict_many(self, items: Sequence[Tensor], task: int | None = None) -> list[Answer]:
+    def read(self, items: Sequence[Tiles], tiles: bool = False) -> Reader:
+        return partial(self._answer, list(map(in_memory, items)))
+
+    def _answer(self, items: Sequence[Tensor], task: int | None) -> list[Answer]:
         asked = range(len(self._learners)) if task is None else [task]
         table = torch.zeros(len(items), len(self._classes), dtype=torch.float64)
         features = []
         for number in asked:
-            answers = self._learners[number].predict_many(items)
+            answers = self._learners[number].read(items)(None)
             found = torch.stack([answer.probabilities for answer in answers])
             features.append(torch.stack([a.features for a in answers if a.features is not None]))
             table[:, self._classes.members(number)] = found / len(asked)

@@ -1,7 +1,7 @@
 """Every setting that is fixed when a model is created.
 
-A stored model that lacks a setting takes the default here, so a default never changes. What new
-models should do otherwise belongs in a preset.
+A model stores them all. When a setting is added, `histocl.store.migration` gives older models the
+value that says what they have always done.
 """
 
 from collections.abc import Mapping
@@ -26,18 +26,6 @@ Counts = Annotated[
 Changes = Mapping[str, Any]
 """Settings by dotted name, such as ``{"training.epochs": 5}``."""
 TileCount = Annotated[Count, Field(le=2**20)]
-
-NEW_MODELS: Changes = {
-    "triage.scaling": "fixed",
-    "triage.summaries": "all",
-    "triage.width": 1024,
-    "triage.tile_weight": 0.0,
-    "triage.ridge": None,
-    "triage.task_ridge": None,
-    "triage.tails": 4.0,
-    "specialist.usual_weight": 0.3,
-    "familiarity.ridge": 0.1,
-}
 
 
 class NetworkSettings(Record):
@@ -178,15 +166,15 @@ class TriageSettings(Record):
     A ridge is a share of the summaries' mean variance; the data chooses one that is None.
     """
 
-    width: Width = 2048
+    width: Width = 1024
     max_tiles: TileCount = 1024
-    tile_weight: Weight = 0.4
-    ridge: Positive | None = 0.1
-    task_ridge: Positive | None = 0.3
+    tile_weight: Weight = 0.0
+    ridge: Positive | None = None
+    task_ridge: Positive | None = None
     site_weight: Weight = 20.0
-    tails: Positive | None = None
-    scaling: Literal["fixed", "fitted"] = "fitted"
-    summaries: Literal["all", "mean"] = "mean"
+    tails: Positive | None = 4.0
+    scaling: Literal["fixed", "fitted"] = "fixed"
+    summaries: Literal["all", "mean"] = "all"
 
 
 class SpecialistSettings(Record):
@@ -202,7 +190,7 @@ class SpecialistSettings(Record):
     dropout: Share = 0.25
     tile_dropout: Share = 0.3
     slide_noise: Weight = 0.4
-    usual_weight: Annotated[Share, Field(gt=0)] = 0.5
+    usual_weight: Annotated[Share, Field(gt=0)] = 0.3
     focus_cost: Weight = 0.1
     max_tiles: TileCount = 2048
 
@@ -211,7 +199,7 @@ class FamiliaritySettings(Record):
     """``flagged`` is the share of a task's own slides that will be called unfamiliar."""
 
     flagged: Share = 0.05
-    ridge: Positive = 0.03
+    ridge: Positive = 0.1
 
 
 class PanelSettings(Record):

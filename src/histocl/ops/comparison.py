@@ -1,148 +1,180 @@
-"""How a change to a model moved each task's scores and answers."""
+"""How a change to a model moved each task's scores and answers, and which losses hold it back."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from histocl.base.errors import UsageError
 from histocl.data.classes import CLASS, Classes
+from histocl.data.targets import find_target
 from histocl.ops.eval_sets import EvalSet
-from histocl.ops.gate import NO_GATE, Gate, guarded_scores
-from histocl.ops.reports import Report
-from histocl.scoring.metrics import interval
-from histocl.scoring.operating_points import OperatingPoint
-from histocl.scoring.predictions import MODES, Mode, Predictions, score_examples
-from histocl.scoring.predictor import Predictor
-from histocl.scoring.scorecards import Estimate, class_estimates, class_name, estimates
+from histocl.ops.intake.plans import examples_of
+from histocl.scoring.answers import MODES, ByMode, Mode, Predictor, only
+from histocl.scoring.metrics import Estimates, interval, plain_value
+from histocl.scoring.scorecards import ROUTED, estimates
+from histocl.store.manifest import Report
+from histocl.store.task import Identity
 
-_SAME_VALUE = 1e-6
+# With no task told, a new task must take some slides from the old ones that look like it.
+_LARGE_LOSS = {"task_il": 0.10, "class_il": 0.20}
+_CERTAIN_SHARE = 0.5  # of a large loss, which the whole interval must exceed
+_LEAST_PATIENTS = 10  # with fewer, resampling gives far too narrow an interval
+_ROUNDING, _SAME_VALUE = 1e-9, 1e-6
 
 
 @dataclass(frozen=True)
-class _Scored:
-    """A set's examples, by their ``[B]`` ids, as a model of these classes answered them."""
+class Gate:
+    """Stops a loss of more than ``max_drop``; by default, one that is large and beyond doubt."""
 
-    ids: np.ndarray
-    modes: dict[Mode, Predictions]
-    classes: Classes
-    point: OperatingPoint | None
+    max_drop: float | None = None
 
-    def only(self, chosen: np.ndarray) -> "_Scored":
-        modes = {mode: found.only(chosen) for mode, found in self.modes.items()}
-        return _Scored(self.ids[chosen], modes, self.classes, self.point)
+    def __post_init__(self) -> None:
+        if self.max_drop is not None and not 0 <= self.max_drop <= 1:
+            raise UsageError(
+                f"`max_drop=` is {self.max_drop:g}. Give a fraction: 0.05 is 5 points, and 1"
+                " accepts any loss."
+            )
+
+    @property
+    def is_set(self) -> bool:
+        """Whether the user gave a limit, which then needs rows to be checked on."""
+        return self.max_drop is not None and self.max_drop < 1
+
+    def losses(self, entry: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        """Each guarded score of a report's entry that fell too far."""
+        for mode, name in ((mode, name) for mode in MODES[::-1] for name in entry["guarded"]):
+            change = entry[mode].get(name, {}).get("change")
+            if change and self._is_too_large(change, mode, entry["patients"]):
+                before, after = (entry[mode][name][step]["value"] for step in ("before", "after"))
+                found = {"task": entry["task"], "score": name, "mode": mode}
+                yield {**found, "before": before, "after": after}
+
+    def _is_too_large(self, change: Mapping[str, Any], mode: str, patients: int) -> bool:
+        if self.max_drop is not None:
+            return self.is_set and -change["value"] > self.max_drop + _ROUNDING
+        if patients < _LEAST_PATIENTS or not change["interval"]:
+            return False
+        large = _LARGE_LOSS[mode]
+        return -change["value"] > large and -change["interval"][1] > _CERTAIN_SHARE * large
 
 
 class Comparison:
     """Scores a model on the same rows after every change. It starts from the model ``before``."""
 
     def __init__(
-        self, sets: Sequence[EvalSet], before: Predictor | None, gate: Gate = NO_GATE
+        self, sets: Sequence[EvalSet], before: Predictor | None, gate: Gate | None
     ) -> None:
-        self._sets, self._gate = sets, gate
-        self._classes = before.classes if before else Classes()
-        self._scored = self._score(before) if before else {}
+        self._sets, self._gate, self._model = sets, gate, before
+        self._answers = self._ask(before) if before else {}
 
     def after(self, model: Predictor) -> Report:
         """Compare the model with what it was at the last call."""
-        old, before, after = self._classes, self._scored, self._score(model)
-        self._classes, self._scored = model.classes, after
+        earlier, before = self._model, self._answers
+        old = earlier.classes if earlier else Classes()
+        self._model, self._answers = model, self._ask(model)
         entries = []
         changed: dict[str, dict[str, Any]] = {}  # a slide may stand in two tables
-        for own, now in after.items():
-            was_known = np.isin(now.ids, before[own].ids if own in before else [])
-            if was_known.any():
-                pair = before[own].only(np.isin(before[own].ids, now.ids)), now.only(was_known)
-                entries.append(_entry(own, "old", *pair))
-                changed |= {str(change): change for change in _changes(own, *pair)}
-            if not was_known.all():
-                kind = "new classes" if own.task in old.tasks else "new task"
-                entries.append(_entry(own, kind, None, now.only(~was_known)))
-        seen = {int(c) for found in before.values() for c in found.modes["task_il"].truth}
-        tasks = {own.task for own in before}
+        for own, now in self._answers.items():
+            ids = now["task_il"].ids
+            known = np.isin(ids, before[own]["task_il"].ids if own in before else [])
+            if earlier and known.any():
+                was, still = (
+                    only(before[own], np.isin(before[own]["task_il"].ids, ids)),
+                    only(now, known),
+                )
+                entries.append(_entry(own, "old", (earlier, was), (model, still)))
+                changed |= {str(c): c for c in _changes(own, old, was, model.classes, still)}
+            if not known.all():
+                kind = "new classes" if own.task.name in old.tasks else "new task"
+                entries.append(_entry(own, kind, (model, only(now, ~known))))
+        seen = {int(number) for found in before.values() for number in found["task_il"].truth}
+        tasks = {own.task.name for own in before}
         unchecked = (
-            class_name(number, old) if task in tasks else task
+            old.name(number) if task in tasks else task
             for number, (task, label) in enumerate(old.pairs)
             if number not in seen and model.classes.find(task, label) is not None
         )
-        losses = [loss for entry in entries for loss in self._gate.losses(entry)]
+        losses = [loss for e in entries for loss in self._gate.losses(e)] if self._gate else []
         return {
             "scores": entries,
             "unchecked": list(dict.fromkeys(unchecked)),
             "changed": list(changed.values()),
-            "max_drop": None if self._gate is NO_GATE else self._gate.max_drop,
+            "max_drop": self._gate and self._gate.max_drop,
             "losses": losses,
             "harmed": list(dict.fromkeys(loss["task"] for loss in losses)),
         }
 
-    def scored(self, classes: Classes) -> set[tuple[str, str]]:
-        """The (id, case) of each row that is scored once these classes are known."""
+    def scored_rows(self) -> set[Identity]:
+        """The rows that the last call scored."""
+        classes = self._model.classes if self._model else Classes()
         return {own.source.identity(row) for own in self._sets for row in own.known_rows(classes)}
 
-    def _score(self, model: Predictor) -> dict[EvalSet, _Scored]:
+    def _ask(self, model: Predictor) -> dict[EvalSet, ByMode]:
         found, classes = {}, model.classes
-        for own in sorted(self._sets, key=lambda own: classes.find_task(own.task) or 0):
-            if examples := own.examples(classes):
-                both = score_examples(model, examples, classes, f"{own.task}: scoring")
-                ids = np.array([example.id for example in examples])
-                modes = dict(zip(MODES, both, strict=True))
-                found[own] = _Scored(ids, modes, classes, model.points.get(own.task))
+        for own in sorted(self._sets, key=lambda own: classes.find_task(own.task.name) or 0):
+            if rows := own.known_rows(classes):
+                examples = examples_of(own.source, rows, own.task, classes)
+                found[own] = model.ask(examples, f"{own.task.name}: scoring")
         return found
 
 
-def _entry(own: EvalSet, kind: str, before: _Scored | None, after: _Scored) -> dict[str, Any]:
-    point, earlier = after.point, before.point if before else None
-    moved = bool(point and not (earlier and earlier.is_for(point)))
+def _entry(own: EvalSet, kind: str, *states: tuple[Predictor, ByMode]) -> dict[str, Any]:
+    """``states`` are each model with its answers: that before, if there is one, and that after."""
+    task, told = own.task, states[-1][1]["task_il"]
+    point, first = states[-1][0].points.get(task.name), states[0][0].points.get(task.name)
+    guarded = list(find_target(task.target).guarded)
+    if point and not (first and states[1:] and first.is_for(point)):
+        guarded = ["auroc"]  # a threshold that is moved on purpose trades one class for the other
+    elif point or task.target != CLASS:
+        guarded.append(point.measure if point else ROUTED)
     entry: dict[str, Any] = {
-        "task": own.task,
-        **({} if own.target == CLASS else {"target": own.target}),
+        "task": task.name,
+        **({} if task.target == CLASS else {"target": task.target}),
         "kind": kind,
         "table": own.table,
         "rows": "validation" if own.validation else "test",
-        "count": len(after.ids),
-        "patients": len(set(after.modes["task_il"].cases)),
-        "guarded": guarded_scores(own.target, point.measure if point else None, moved),
+        "count": len(told.ids),
+        "patients": len(set(told.cases)),
+        "guarded": guarded,
     }
+
+    def scores(model: Predictor, answers: ByMode, mode: Mode) -> Estimates:
+        positive = model.classes.find(task.name, point.positive) if point else None
+        return estimates(answers[mode], task.target, mode, positive)
+
     for mode in MODES:
-        old = _estimates(before, own.task, mode, point) if before else {}
+        old, new = scores(*states[0], mode) if states[1:] else {}, scores(*states[-1], mode)
         entry[mode] = {
             name: {
                 "before": _stated(old.get(name)),
-                "after": _stated(new),
-                "change": _stated(new - old[name]) if name in old else None,
+                "after": _stated(values),
+                "change": _stated(values - old[name] if name in old else None),
             }
-            for name, new in _estimates(after, own.task, mode, point).items()
+            for name, values in new.items()
         }
     return entry
 
 
-def _estimates(
-    scored: _Scored, task: str, mode: Mode, point: OperatingPoint | None
-) -> dict[str, Estimate]:
-    """The target's scores, with the sensitivity and specificity of a task that has a point."""
-    found = estimates(scored.modes[mode], scored.classes, task, mode)
-    positive = scored.classes.find(task, point.positive) if point else None
-    return found if positive is None else found | class_estimates(scored.modes[mode], positive)
-
-
-def _stated(found: Estimate | None) -> dict[str, Any] | None:
-    if found is None or found.value is None:
+def _stated(values: np.ndarray | None) -> dict[str, Any] | None:
+    if values is None or plain_value(values) is None:
         return None
-    return {"value": found.value, "interval": interval(found.resampled)}
+    return {"value": plain_value(values), "interval": interval(values)}
 
 
-def _changes(own: EvalSet, before: _Scored, after: _Scored) -> Iterator[dict[str, Any]]:
+def _changes(
+    own: EvalSet, old: Classes, before: ByMode, new: Classes, after: ByMode
+) -> Iterator[dict[str, Any]]:
     """Classes by name, and values as numbers."""
-    names, told = {own.source.identity(row)[0]: row.id for row in own.rows}, after.modes["task_il"]
-    for place, key in enumerate(after.ids.tolist()):
-        row = {"task": own.task, "id": names.get(key, key), "case_id": str(told.cases[place])}
+    told = after["task_il"]
+    for place, key in enumerate(told.ids.tolist()):
+        row = {"task": own.task.name, "id": key, "case_id": str(told.cases[place])}
         for mode in MODES:
-            was, now = (
-                class_name(s.modes[mode].choices[place], s.classes) for s in (before, after)
-            )
+            was, now = old.name(before[mode].choices[place]), new.name(after[mode].choices[place])
             if was != now:
-                truth = class_name(told.truth[place], after.classes)
+                truth = new.name(told.truth[place])
                 yield {
                     **row,
                     "told": mode == "task_il",
@@ -150,7 +182,7 @@ def _changes(own: EvalSet, before: _Scored, after: _Scored) -> Iterator[dict[str
                     "before": was,
                     "after": now,
                 }
-        old, new = float(before.modes["task_il"].values[place]), float(told.values[place])
-        if own.target != CLASS and not math.isclose(old, new, rel_tol=_SAME_VALUE):
+        first, last = float(before["task_il"].values[place]), float(told.values[place])
+        if own.task.target != CLASS and not math.isclose(first, last, rel_tol=_SAME_VALUE):
             outcome = told.outcomes[place].tolist()
-            yield {**row, "told": True, "truth": outcome, "before": old, "after": new}
+            yield {**row, "told": True, "truth": outcome, "before": first, "after": last}

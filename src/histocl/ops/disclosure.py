@@ -1,7 +1,8 @@
 """What an export must not give away: a statistic of a few patients, or a path on this machine."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -15,13 +16,10 @@ from histocl.data.examples import Example
 from histocl.data.fingerprint import Fingerprint
 from histocl.data.targets import ValueTarget, find_target
 from histocl.methods.panel.sums import SiteSums
-from histocl.store.ledger import LedgerRow
-from histocl.store.manifest import Manifest, Recipe, UpdateRecord, updates_of
+from histocl.store.manifest import Manifest
+from histocl.store.task import Entry, Met, Task, UpdateRecord, in_order
 
 LEAST_PATIENTS = 5
-
-_Taught = list[tuple[str, LedgerRow]]
-"""Training rows, each with its patient."""
 
 _SCALINGS = {"network.standardise": True, "ranpac.standardise": True, "triage.scaling": "fitted"}
 _FOLDER_SETTINGS = ("network.pretrained", "network.text_encoder", "memory.text_tower")
@@ -33,16 +31,15 @@ def refuse_small_statistics(manifest: Manifest, independent: bool) -> None:
     An update that came from an export met the rule at its own hospital.
     """
     small, settings = [], manifest.recipe.settings
-    for task in manifest.latest():
-        own = updates_of(manifest.updates, task)
-        small += [*_classes(own), *_outcomes(own)]
+    for task in manifest.tasks.values():
+        small += [*_classes(task), *_outcomes(task)]
         if settings.get("network.classifier") == "nearest-mean":
-            small += _nearest_means(own, manifest)
+            small += _nearest_means(task, manifest)
     faults = [(name, count, "Teach more cases first") for name, count in small]
     afresh = "with `replace=True`" if independent else "to a new model"
-    for update in _scaling_updates(manifest, independent):
-        name = f"the scaling that {update.task} got in version {update.version}"
-        count = len(set(map(spelling_key, update.train.values())))
+    for task, update in _scaling_updates(manifest, independent):
+        name = f"the scaling that {task.name} got in version {update.version}"
+        count = len(Met(update.entries("train")).cases)
         faults.append((name, count, f"Teach all the task's cases at once, {afresh}"))
     if faults := [fault for fault in faults if fault[1] < LEAST_PATIENTS]:
         names = listing((f"{name} ({count})" for name, count, _ in faults), 20)
@@ -55,79 +52,69 @@ def refuse_small_statistics(manifest: Manifest, independent: bool) -> None:
         )
 
 
-def _taught(updates: Iterable[UpdateRecord]) -> _Taught:
-    return [(spelling_key(c), u.rows[k]) for u in updates for k, c in u.train.items() if u.rows]
-
-
-def _patients(rows: _Taught) -> int:
+def _patients(entries: Iterable[Entry]) -> int:
     """Copies of one input under several ids count once."""
-    return min(len({case for case, _ in rows}), len({row.content or row.digest for _, row in rows}))
+    met = Met(entries)
+    return min(len(met.cases), len({entry.content or entry.digest for entry in met.entries}))
 
 
-def _classes(own: Sequence[UpdateRecord]) -> Iterator[tuple[str, int]]:
-    shared = {label for update in own if update.anonymous for label in update.labels}
-    # Format 1 kept no patient's label, so the patients with the most rows are taken to have it.
-    old, rows = [update for update in own if not update.rows], _taught(own)
-    sizes = Counter(spelling_key(case) for update in old for case in update.train.values())
+def _classes(task: Task) -> Iterator[tuple[str, int]]:
+    shared, train = task.sizes(u for u in task.updates if u.anonymous), task.entries("train")
+    # Where a ledger has no labels, the patients with the most rows are taken to have each.
+    unlabelled = task.sizes(update for update in task.updates if update.ids_only)
+    sizes = Counter(spelling_key(entry.case) for entry in train if entry.label is None)
     most = [0, *accumulate(sorted(sizes.values(), reverse=True))]
-    for label in dict.fromkeys(c for update in own for c in update.labels if c not in shared):
-        wanted = sum(update.labels.get(label, 0) for update in old)
-        known = _patients([pair for pair in rows if pair[1].label == label])
-        name = f"{own[0].task}/{label}" if own[0].target == CLASS else own[0].task
-        yield name, max(known, sum(total < wanted for total in most))
+    for label in (label for label in task.sizes() if label not in shared):
+        known = _patients(entry for entry in train if task.label_of(entry) == label)
+        name = f"{task.name}/{label}" if task.target == CLASS else task.name
+        yield name, max(known, sum(total < unlabelled.get(label, 0) for total in most))
 
 
-def _outcomes(own: Sequence[UpdateRecord]) -> Iterator[tuple[str, int]]:
+def _outcomes(task: Task) -> Iterator[tuple[str, int]]:
     """A regression's weights follow from those whose outcome stands out, and from the events."""
-    target = find_target(own[0].target)
-    if not isinstance(target, ValueTarget) or any(update.anonymous for update in own):
+    target, train = find_target(task.target), task.entries("train")
+    if not isinstance(target, ValueTarget) or any(update.anonymous for update in task.updates):
         return
-    rows, names = _taught(own), target.outcome_names
-    if "event" in names:
-        events = [pair for pair in rows if pair[1].outcome[names.index("event")]]
-        yield f"the events of {own[0].task}", _patients(events)
-    usual = Counter(row.outcome for _, row in rows).most_common(1)[0][0]
-    if unusual := [pair for pair in rows if pair[1].outcome != usual]:
-        yield f"the outcomes of {own[0].task} that differ from the commonest", _patients(unusual)
+    if "event" in target.outcome_names:
+        place = target.outcome_names.index("event")
+        yield f"the events of {task.name}", _patients(e for e in train if e.outcome[place])
+    usual = Counter(entry.outcome for entry in train).most_common(1)[0][0]
+    if unusual := [entry for entry in train if entry.outcome != usual]:
+        yield f"the outcomes of {task.name} that differ from the commonest", _patients(unusual)
 
 
-def _nearest_means(own: Sequence[UpdateRecord], manifest: Manifest) -> Iterator[tuple[str, int]]:
+def _nearest_means(task: Task, manifest: Manifest) -> Iterator[tuple[str, int]]:
     """Such a mean is renewed from the memory, or without one from the class's last update."""
-    kept, taught = {spelling_key(case) for _, case in manifest.kept}, _taught(own)
-    ids = {key for key, _ in manifest.kept}
-    in_memory = {u.rows[key].digest for u in own for key in u.train if key in ids and u.rows}
-    for label, last in {label: update for update in own for label in update.labels}.items():
-        name = f"the mean of {last.task}/{label}"
-        rows = [(case, row) for case, row in taught if row.label == label]
-        if stored := [
-            p for p in rows if p[1].digest in in_memory or (last.by_patient and p[0] in kept)
-        ]:
-            yield f"{name} in the memory", _patients(stored)
-        elif last.rows:
-            yield name, _patients([pair for pair in _taught([last]) if pair[1].label == label])
-        elif kept:  # format 1, whose memory is taken to be even
-            yield f"{name} in the memory", len(kept) // len(manifest.classes())
+    kept, train = Met(Entry(*pair, "train") for pair in manifest.kept), task.entries("train")
+    digests = {entry.digest for entry in train if entry.id in kept.ids}
+    stored = [e for e in train if e.digest in digests or (task.by_patient and e.identity in kept)]
+    for label, last in {label: u for u in task.updates for label in task.sizes([u])}.items():
+        name = f"the mean of {task.name}/{label}"
+        if own := [entry for entry in stored if task.label_of(entry) == label]:
+            yield f"{name} in the memory", _patients(own)
+        elif not (last.ids_only or last.anonymous):
+            yield name, _patients(e for e in last.entries("train") if task.label_of(e) == label)
+        elif kept.cases:  # without labels, the memory is taken to be even
+            yield f"{name} in the memory", len(kept.cases) // len(manifest.classes)
 
 
-def _scaling_updates(manifest: Manifest, independent: bool) -> Iterator[UpdateRecord]:
+def _scaling_updates(manifest: Manifest, independent: bool) -> Iterator[tuple[Task, UpdateRecord]]:
     """The updates whose mean tile is stored, as the scaling of a network or of a specialist."""
     settings = manifest.recipe.settings
     scaled = any(settings.get(name) == value for name, value in _SCALINGS.items())
     specialists: dict[str, list[set[str]]] = defaultdict(list)
-    started = set()
-    for update in manifest.updates:
-        line, labels = update.task if independent else None, set(update.labels)
-        starts = scaled and line not in started
-        started.add(line)
-        is_new = update.pooled or not any(labels <= known for known in specialists[update.task])
+    for place, (task, update) in enumerate(in_order(manifest.tasks.values())):
+        starts = scaled and (update is task.updates[0] if independent else place == 0)
+        labels = set(task.sizes([update]))
+        is_new = update.pooled or not any(labels <= known for known in specialists[task.name])
         if "specialist.width" in settings and len(labels) > 1 and is_new:
-            specialists[update.task].append(labels)
+            specialists[task.name].append(labels)
             starts = True
         if starts and not update.anonymous:
-            yield update
+            yield task, update
 
 
-def sites_isolate_patients(own: Sequence[UpdateRecord]) -> bool:
+def sites_isolate_patients(task: Task) -> bool:
     """Whether some sites' sums, less some classes' sums, leave those of one to four patients.
 
     Patients link their site to their class, and such a difference is a cut through those links.
@@ -136,14 +123,13 @@ def sites_isolate_patients(own: Sequence[UpdateRecord]) -> bool:
     from scipy.sparse.csgraph import maximum_flow
 
     sums, links = SiteSums(0), defaultdict(set)
-    for update in (update for update in own if not update.anonymous):
-        rows = _taught([update])
-        if update.by_patient:  # one bag each, of one site
-            rows = list(dict(rows[::-1]).items())
-        places = sums.expect([Example("", c, 0, torch.Tensor, site=row.site) for c, row in rows])
+    for rows in (update.entries("train") for update in task.updates if not update.anonymous):
+        if task.by_patient:  # one bag each, of one site
+            rows = list({spelling_key(entry.case): entry for entry in rows[::-1]}.values())
+        places = sums.expect([Example("", e.case, 0, torch.Tensor, site=e.site) for e in rows])
         sites = [*sums.state()["keys"].tolist(), None]  # the rest is the total less the sites
-        for place, (case, row) in zip(places.tolist(), rows, strict=True):
-            links[sites[place], row.label].add(case)
+        for place, entry in zip(places.tolist(), rows, strict=True):
+            links[sites[place], task.label_of(entry)].add(spelling_key(entry.case))
     nodes = {name: n for n, name in enumerate(dict.fromkeys(n for pair in links for n in pair))}
     weights = np.zeros((len(nodes), len(nodes)), np.int32)
     for (site, label), cases in links.items():
@@ -172,24 +158,33 @@ def portable_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: portable(name, value) for name, value in settings.items()}
 
 
-def portable_recipe(recipe: Recipe) -> Recipe:
-    """The recipe without a path of this machine."""
+def portable(manifest: Manifest) -> Manifest:
+    """The version alone, without ids, former names, paths or timing."""
+
+    def bare(update: UpdateRecord) -> UpdateRecord:
+        few = not update.anonymous and len(Met(update.entries("train")).cases) < LEAST_PATIENTS
+        return replace(
+            update,
+            features=update.features and _portable_features(update.features),
+            magnitude=None if few else update.magnitude,
+            seconds=0.0,
+            source=None,
+            ledger=(),
+        )
+
+    recipe = manifest.recipe
     changes = {
         "settings": portable_settings(recipe.settings),
         "features": _portable_features(recipe.features),
     }
-    return recipe.model_copy(update=changes)
-
-
-def portable_update(update: UpdateRecord) -> UpdateRecord:
-    """The record without ids, paths or timing, and without the tiles' norm of a few patients."""
-    few = not update.anonymous and len(set(update.train.values())) < LEAST_PATIENTS
-    changes = {
-        "features": update.features and _portable_features(update.features),
-        "magnitude": None if few else update.magnitude,
-        "seconds": 0.0,
+    tasks = {
+        name: replace(task, renamed={}, updates=tuple(map(bare, task.updates)))
+        for name, task in manifest.tasks.items()
     }
-    return update.without_ids().model_copy(update=changes)
+    recipe = recipe.model_copy(update=changes)
+    return replace(
+        manifest, recipe=recipe, tasks=tasks, change=None, held_back=False, kept=[], files={}
+    )
 
 
 def _portable_features(made: Fingerprint) -> Fingerprint:

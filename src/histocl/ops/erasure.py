@@ -1,55 +1,256 @@
 """`forget` with ``erase``: teach again without a patient, then delete all that carries them."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
+from histocl.data.classes import CLASS, spelling_key
+from histocl.data.fingerprint import TissueChoice
+from histocl.data.problems import raise_or_warn
+from histocl.data.tables.rows import Row
+from histocl.data.tables.table import Table
+from histocl.data.targets import find_target
+from histocl.methods.catalogue import is_file
 from histocl.ops.forgetting import Forgetting, Patients, drop_from_report, finding
-from histocl.ops.joining import Inputs
+from histocl.ops.intake.cohort import Cohort
+from histocl.ops.intake.plans import Plan, known_rows
+from histocl.ops.intake.sources import Source
+from histocl.ops.intake.update_checks import with_point
 from histocl.ops.opened import OpenModel
-from histocl.ops.repair import Checks, store_change
-from histocl.ops.reteaching import Reteaching
-from histocl.store.ledger import Identity
-from histocl.store.manifest import Manifest, UpdateRecord
+from histocl.ops.options import Checks, InputOptions
+from histocl.ops.repair import changed, store_change
+from histocl.ops.training import Trainer
+from histocl.store.manifest import Manifest
+from histocl.store.migration import WHY_IDS_ONLY
+from histocl.store.task import Task, UpdateRecord, in_order
 
 
-def erase(model: OpenModel, cases: Sequence[str], inputs: Inputs, dry_run: bool) -> Forgetting:
+@dataclass(frozen=True)
+class _Step:
+    """One update to teach again. ``missing`` rows lack the input that was learned."""
+
+    plan: Plan
+    record: UpdateRecord
+    source: Source
+    missing: set[str]
+
+
+def erase(
+    model: OpenModel, cases: Sequence[str], inputs: InputOptions, dry_run: bool
+) -> Forgetting:
     """Nothing is deleted until a version without the patients is current, so a kill loses none."""
     folder = model.folder
     with finding(folder, cases) as found:
         before, current = found.roles(found.versions), folder.require()
         carrying = sorted([*before.trained, *before.validated])
         _refuse_loss(current, found, carrying)
-        work = Reteaching(model, current, found, inputs)
-        needed: dict[str, list[str]] = defaultdict(list)
+        work = _Reteaching(model, current, found, inputs)
+        needed = defaultdict[str, set[str]](set)
         for step in work.steps:
-            needed[step.source.where] += [row.id for row in (*step.plan.train, *step.plan.val)]
-        result = replace(
-            before,
-            retaught=work.tasks,
-            needed={where: sorted(set(ids)) for where, ids in needed.items()},
-            deleted=carrying,
-        )
-        _announce(result)
-        for note in work.notes:
-            log.warning("%s", note)
+            needed[step.source.where].update(row.id for row in step.plan.rows)
+        places = {where: sorted(ids) for where, ids in needed.items()}
+        result = replace(before, retaught=work.names, needed=places, deleted=carrying)
+        _announce(result, work.notes)
         work.require_inputs()
         if dry_run:
             return result
-        if work.tasks:
+        if work.names:
             trainer = work.run(folder.next_number())
-            trainer.updates = _without_test_rows(trainer.updates, found.theirs)
+            trainer.know(map(found.without_test_rows, trainer.tasks.values()))
             version = store_change(
-                model, current, trainer, "erase", ", ".join(work.tasks), Checks()
+                model, current, trainer, "erase", ", ".join(work.names), Checks()
             )
             result = replace(result, version=version)
         _clear(model, found, carrying)
         after = found.roles([folder.require(number) for number in folder.numbers()])
-    kept = {v.version: [k for k, c in v.kept if (k, c) in found.theirs] for v in found.versions}
-    removed = {number: ids for number, ids in kept.items() if ids}
+    removed = {v.version: ids for v in found.versions if (ids := found.kept_in(v))}
     return replace(result, removed=removed, trained=[], validated=[], untouched=after.untouched)
+
+
+class _Reteaching:
+    """Finds the updates that must be taught again, and their inputs. `run` teaches them.
+
+    ``notes`` say where the result will not be that of a model that never met the patients.
+    """
+
+    def __init__(
+        self, model: OpenModel, current: Manifest, patients: Patients, inputs: InputOptions
+    ) -> None:
+        self._model, self._current, self._patients, self._inputs = model, current, patients, inputs
+        self.notes: list[str] = []
+        self.steps: list[_Step] = []
+        # Tasks that build on each other, a version that holds their first updates, and the rest.
+        self._lines: list[tuple[list[Task], Manifest | None, list[_Step]]] = []
+        if met := [
+            task for task in current.tasks.values() if any(map(patients.taught, task.updates))
+        ]:
+            self._learner = model.predictor(current).learner
+            for tasks in (
+                [[t] for t in met] if self._learner.independent else [[*current.tasks.values()]]
+            ):
+                base, start = self._base(tasks)
+                steps = [self._step(*pair) for pair in in_order(tasks)[start:]]
+                self._lines.append((tasks, base, steps))
+                self.steps += steps
+        self.names = list(dict.fromkeys(step.plan.task.name for step in self.steps))
+
+    def require_inputs(self) -> None:
+        """Refuse unless every input is there, and as it was."""
+        if missing := sorted({name for step in self.steps for name in step.missing}):
+            places = dict.fromkeys(step.source.where for step in self.steps if step.missing)
+            raise HistoclError(
+                f"Nothing was changed, because {counted(len(missing), 'input')} under"
+                f" {listing(places)} cannot be found as they were learned: {listing(missing, 10)}."
+                " Name their folder with `features=`, or erase their patients in the same call."
+            )
+        for step in self.steps:
+            found = step.source.inspect(step.plan.rows, step.plan.task.name)
+            raise_or_warn(problem for problem in found if problem.severity == "error")
+        left = any(s.plan.train for s in self.steps) or any(base for _, base, _ in self._lines)
+        if not (left or self._current.tasks.keys() - set(self.names)):
+            raise HistoclError("Nothing would be left of the model. Delete its folder instead.")
+
+    def run(self, version: int) -> Trainer:
+        """The model without the patients."""
+        taught = {line[0][0].name: self._teach(*line, version) for line in self._lines}
+        if not self._learner.independent:
+            return next(iter(taught.values()))
+        changes = {n: (own.tasks[n], own, n) if own.tasks else None for n, own in taught.items()}
+        return changed(self._model, self._current, changes)
+
+    def _base(self, tasks: Sequence[Task]) -> tuple[Manifest | None, int]:
+        """The stored version that holds most of the updates before the patients', and how many."""
+
+        def keys(tasks: Collection[Task]) -> list[object]:
+            return [(task.id, u.version, u.contribution) for task, u in in_order(tasks)]
+
+        ids, wanted, bases = {task.id for task in tasks}, keys(tasks), {}
+        clean = next(n for n, (_, u) in enumerate(in_order(tasks)) if self._patients.taught(u))
+        for version in [] if self._learner.needs_earlier_data else self._patients.versions:
+            own = keys(
+                [t for t in version.tasks.values() if t.id in ids or not self._learner.independent]
+            )
+            if 0 < len(own) <= clean and own == wanted[: len(own)]:
+                bases[len(own)] = version
+        start = max(bases, default=0)
+        return bases.get(start), start
+
+    def _teach(
+        self, tasks: Sequence[Task], base: Manifest | None, steps: Sequence[_Step], version: int
+    ) -> Trainer:
+        trainer = Trainer(self._current.recipe, self._model.runtime)
+        if base:
+            trainer, stored = (
+                Trainer.resume(self._model, base),
+                {t.id: t for t in base.tasks.values()},
+            )
+            earlier = [_as_far_as(task, stored[task.id]) for task in tasks if task.id in stored]
+            if self._learner.independent:
+                trainer = trainer.with_tasks(earlier)
+            trainer.know(earlier)
+        trainer.learner.fetch()
+        for step in (step for step in steps if step.plan.train):
+            if self._learner.independent and step.record.seed != trainer.recipe.seed:  # merged in
+                own = {task.id: (trainer, task.name) for task in trainer.tasks.values()}
+                trainer = trainer.untrained(step.record.seed).with_tasks(
+                    trainer.tasks.values(), own
+                )
+            final, labels = step.plan.task, {spelling_key(row.label) for row in step.plan.train}
+            task = trainer.tasks.get(final.name) or _as_far_as(final, None)
+            new = [c for c in final.labels if spelling_key(c) in labels and c not in task.labels]
+            task = replace(task, labels=(*task.labels, *new))
+            if final.operating_point:
+                task, _ = with_point(task, final.operating_point, asked=False)
+            plan = replace(step.plan, task=task, val=known_rows(step.plan.val, task))
+            if task.target == CLASS or trainer.learner.validates_values:
+                plan, _ = plan.with_validation(
+                    step.source, trainer.recipe.seed, trainer.tasks.values()
+                )
+            trainer.teach([plan], step.source, version)
+            task, old = trainer.tasks[task.name], step.record
+            last = task.updates[-1]
+            # It stays the same contribution, so that a merge with its older self is refused.
+            remainder = last.contribution if self._patients.taught(old) or old.remainder else ""
+            ledger = (*last.ledger, *old.entries("test"))
+            last = replace(last, contribution=old.contribution, remainder=remainder, ledger=ledger)
+            trainer.tasks[task.name] = task.with_last(last)
+        return trainer
+
+    def _step(self, task: Task, record: UpdateRecord) -> _Step:
+        self._require_repeatable(task.name, record)
+        learned = record.entries("train", "val")
+        forgotten = {entry.case for entry in learned} & {*self._model.folder.head().forgotten}
+        if others := sorted(forgotten - set(self._patients.cases)):
+            self.notes.append(
+                f"{task.name} is taught without {listing(others)} too, as told before."
+            )
+        if record.pooled:
+            note = "its hospitals' updates are taught in turn, where they stood side by side."
+            self.notes.append(f"{task.name}: {note}")
+        digests = {
+            Row(
+                e.path or e.id,
+                e.case,
+                task.label_of(e),
+                task.name,
+                e.role,
+                site=e.site,
+                outcome=e.outcome,
+            ): e.digest
+            for e in learned
+            if e.identity not in self._patients.theirs and e.case not in forgotten
+        }
+        source = self._source(record)
+        missing = {r.id for r, d in digests.items() if not source.has(r) or source.digest(r) != d}
+        # Validation rows that were drawn are drawn again, as they would have been without them.
+        train = [row for row in digests if row.split == "train" or record.drawn]
+        val = [] if record.drawn else [row for row in digests if row.split == "val"]
+        doubts = find_target(task.target).doubts(train, task.name, first=False) if train else []
+        if refusals := [problem.message for problem in doubts if problem.severity == "error"]:
+            self.notes.append(f"Without them, an update is left out. {refusals[0]}")
+            train = []
+        return _Step(Plan(task, train, val, step=record.step), record, source, missing)
+
+    def _require_repeatable(self, task: str, update: UpdateRecord) -> None:
+        if update.anonymous:
+            cause = "part of it came from an export. Erase before merging, and merge again"
+        elif update.ids_only:
+            cause = f"{WHY_IDS_ONLY}. Teach a new model without the patient"
+        elif is_file(self._current.recipe.method):
+            cause = "its strategy is a file that only you may run. Teach a new model without them"
+        else:
+            return
+        raise HistoclError(f"Nothing was changed. {task} cannot be taught again: {cause}.")
+
+    def _source(self, record: UpdateRecord) -> Source:
+        given, of_tiles = self._inputs.features, self._current.recipe.inputs == "tiles"
+        place = (record.source or {}) if given is None else given
+        folder = Path(place) if of_tiles and isinstance(place, str | os.PathLike) else Path()
+        features = None if of_tiles else place
+        inputs = replace(self._inputs, features=features, feature_key=record.feature_key)
+        table = Table("the ledger", folder, [], of_tiles)
+        return Cohort(table, inputs, self._model, self._current).source
+
+
+def _as_far_as(task: Task, earlier: Task | None) -> Task:
+    """The task under today's names, with only what its ``earlier`` self had learned."""
+    if earlier is None:
+        return replace(
+            task, labels=(), updates=(), patients=0, tissue=TissueChoice(), operating_point=None
+        )
+    labels = task.labels[: len(earlier.labels)]
+    return replace(
+        task,
+        labels=labels,
+        updates=task.updates[: len(earlier.updates)],
+        patients=earlier.patients,
+        tissue=earlier.tissue,
+        operating_point=earlier.with_labels(labels).operating_point,
+    )
 
 
 def _refuse_loss(current: Manifest, found: Patients, carrying: Collection[int]) -> None:
@@ -57,20 +258,24 @@ def _refuse_loss(current: Manifest, found: Patients, carrying: Collection[int]) 
 
     What a repair took away on the way to the current version, or what was held back, may go.
     """
+
+    def keys(task: Task, update: UpdateRecord) -> set[object]:
+        return {(key, update.contribution or update.version) for key in (task.id, task.name)}
+
     stored, line = {each.version: each for each in found.versions}, [current.version]
     while line[-1] in stored and 0 < (parent := stored[line[-1]].parent or 0) < line[-1]:
         line.append(parent)
     pruned = 0 if line[-1] in stored else line[-1]  # it hides which earlier ones led here
-    staying = [v for v in found.versions if v.version not in carrying or v.version in line]
-    staying += [v for v in found.versions if v.version < pruned]
-    safe = {name for version in staying for u in version.updates for name in _names(u)}
-    lost: dict[int, list[str]] = {}
+    staying = (v for n, v in stored.items() if n not in carrying or n in line or n < pruned)
+    safe = {key for v in staying for pair in in_order(v.tasks.values()) for key in keys(*pair)}
+    lost = defaultdict(list)
     for version in (each for each in found.versions if not each.held_back):
-        met = {u.task for u in version.updates if found.taught(u)}
-        if tasks := [u.task for u in version.updates if safe.isdisjoint(_names(u))]:
-            lost[version.version] = [task for task in tasks if task not in met]
-    if lost := {number: tasks for number, tasks in lost.items() if tasks}:
-        names = listing(dict.fromkeys(task for tasks in lost.values() for task in tasks), 50)
+        for task in version.tasks.values():
+            alone = any(safe.isdisjoint(keys(task, update)) for update in task.updates)
+            if alone and not any(map(found.taught, task.updates)):
+                lost[version.version].append(task.name)
+    if lost:
+        names = listing(dict.fromkeys(name for names in lost.values() for name in names), 50)
         raise HistoclError(
             f"Nothing was changed. The model is rolled back, and the erasure would delete the later"
             f" versions {listing(lost, 50)}, which alone hold updates of {names} that never met"
@@ -79,22 +284,17 @@ def _refuse_loss(current: Manifest, found: Patients, carrying: Collection[int]) 
         )
 
 
-def _names(update: UpdateRecord) -> set[object]:
-    """An update is known by the first across an erasure, and by the second across a rename."""
-    return {(update.task, update.contribution), (update.version, update.created, update.seconds)}
-
-
-def _announce(plan: Forgetting) -> None:
-    if plan.retaught:
-        log.warning(
-            "To erase %s, these are taught again: %s.", plan.case, listing(plan.retaught, 50)
-        )
+def _announce(plan: Forgetting, notes: Sequence[str]) -> None:
+    if names := listing(plan.retaught, 50):
+        log.warning("To erase %s, these are taught again: %s.", plan.case, names)
     for where, ids in plan.needed.items():
         log.warning(
             "That needs %s from %s: %s.", counted(len(ids), "input"), where, listing(ids, 3)
         )
     if plan.deleted:
         log.warning("These versions go, with their reports: %s.", listing(plan.deleted, 50))
+    for note in notes:
+        log.warning("%s", note)
 
 
 def _clear(model: OpenModel, found: Patients, carrying: Sequence[int]) -> None:
@@ -105,15 +305,7 @@ def _clear(model: OpenModel, found: Patients, carrying: Sequence[int]) -> None:
     folder.point(head)
     for version in (each for each in found.versions if each.version not in carrying):
         drop_from_report(found.theirs, version.version, folder)
-        if (updates := _without_test_rows(version.updates, found.theirs)) != version.updates:
-            folder.write(version.model_copy(update={"updates": updates}), {})
+        tasks = {name: found.without_test_rows(task) for name, task in version.tasks.items()}
+        if tasks != version.tasks:
+            folder.write(replace(version, tasks=tasks), {})
     folder.remove(carrying)
-
-
-def _without_test_rows(
-    updates: Sequence[UpdateRecord], theirs: Collection[Identity]
-) -> list[UpdateRecord]:
-    return [
-        u.model_copy(update={"test": dict(pair for pair in u.test.items() if pair not in theirs)})
-        for u in updates
-    ]

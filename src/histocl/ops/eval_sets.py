@@ -1,23 +1,25 @@
 """The rows on which a change to a model can be scored: whichever the user still has."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
 
-from histocl.base.errors import HistoclError, counted, listing
+from histocl.base.errors import HistoclError, UsageError, counted, listing
 from histocl.base.progress import log
 from histocl.data.classes import Classes
-from histocl.data.examples import Example
-from histocl.data.problems import settle
-from histocl.data.tables.read import TableLike
+from histocl.data.problems import raise_or_warn
+from histocl.data.tables.read import TableLike, as_path
 from histocl.data.tables.rows import Row
-from histocl.data.tables.table import Table
-from histocl.ops.intake.check_tables import Layout, tables_by_task
+from histocl.data.tables.sheet import Columns
+from histocl.data.tables.table import Table, scan_table
+from histocl.data.targets import find_target
 from histocl.ops.intake.cohort import Cohort
 from histocl.ops.intake.consent import Consent
 from histocl.ops.intake.labels import TaskRows
-from histocl.ops.intake.plans import examples_of, hashes_of
 from histocl.ops.intake.sources import Source
-from histocl.store.ledger import Identity, PatientSet
+from histocl.store.task import Met, Task, Tasks, classes_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,64 +30,44 @@ class EvalSet:
     marks the update's own table.
     """
 
-    task: str
-    target: str
+    task: Task
     table: str
     source: Source
     rows: list[Row]
-    by_patient: bool
     validation: bool
     own: bool
 
     def known_rows(self, classes: Classes) -> list[Row]:
         """The rows that a model of these classes could answer rightly."""
-        number = classes.find_task(self.task)
-        if number is None or classes.target_of[number] != self.target:
+        number = classes.find_task(self.task.name)
+        if number is None or classes.target_of[number] != self.task.target:
             return []
-        return [row for row in self.rows if classes.find(self.task, row.label) is not None]
-
-    def examples(self, classes: Classes) -> list[Example]:
-        """`known_rows`, as examples."""
-        rows = self.known_rows(classes)
-        return examples_of(self.source, rows, self.task, classes, self.by_patient) if rows else []
+        return [row for row in self.rows if classes.find(self.task.name, row.label) is not None]
 
 
 class EvalSets:
-    """For each task of the ``classes`` that a model will know, rows of patients not trained on.
+    """For each task ``after`` a change, rows of patients who are not trained on then or ``before``.
 
-    ``ledger`` has everyone whom the model has met or will meet, ``hashes`` those of the inputs
-    that it trains on, and ``by_patient`` the tasks that are taught by patient. ``consent`` keeps
-    forgotten patients out of the report.
+    ``consent`` keeps forgotten patients out of the report.
     """
 
-    def __init__(
-        self,
-        classes: Classes,
-        ledger: dict[str, list[Identity]],
-        hashes: Collection[str],
-        by_patient: Collection[str],
-        consent: Consent | None = None,
-    ) -> None:
-        self.classes, self._hashes, self._by_patient = classes, hashes, by_patient
-        self._trained, self._validated = PatientSet(ledger["train"]), PatientSet(ledger["val"])
-        self._consent = consent
+    def __init__(self, before: Tasks, after: Tasks, consent: Consent) -> None:
+        self._tasks, self._consent, self.classes = after, consent, classes_of(after.values())
+        both = [*before.values(), *after.values()]
+        self._trained, self._validated = Met.of(both, "train"), Met.of(both, "val")
         self.sets: list[EvalSet] = []
 
     def add_own(self, found: TaskRows, source: Source) -> None:
         """Add a task's rows of the update's own table, if their files are still there."""
-        if found.task in self.classes.tasks:
+        if found.task in self._tasks:
             self._add(found, source, own=True)
 
     def add_tables(
-        self,
-        tables: Sequence[tuple[str | None, TableLike]],
-        layouts: Sequence[Layout],
-        join: Callable[[Table], Cohort],
-        slide_table: TableLike | None = None,
+        self, given: object, join: Callable[[Table], Cohort], slide_table: TableLike | None = None
     ) -> None:
-        """Add the tables that the user named, each with any task that was named for it."""
-        for named, table in tables:
-            for found in tables_by_task(table, named, layouts, self.classes, slide_table):
+        """Add the tables of ``check_on``."""
+        for named, table in named_tables(given):
+            for found in self._read(table, named, slide_table):
                 if not self._add(found, source := join(found.table).source, own=False):
                     raise HistoclError(
                         f"`check_on=` {found.table.name}: no row of {found.task} has a label that"
@@ -98,15 +80,12 @@ class EvalSets:
 
         An update's own validation rows say nothing of the earlier cases of a ``retaught`` task.
         """
-        return any(
-            each.known_rows(before) and not (each.validation and each.own and each.task in retaught)
-            for each in self.sets
-        )
+        blind = [s for s in self.sets if s.validation and s.own and s.task.name in retaught]
+        return any(each.known_rows(before) for each in self.sets if each not in blind)
 
     def _add(self, found: TaskRows, source: Source, own: bool) -> bool:
-        if self._consent:
-            known, found = found.problems, self._consent.admit(found, source)
-            settle(problem for problem in found.problems if problem not in known)
+        known, found = found.problems, self._consent.admit(found, source)
+        raise_or_warn(problem for problem in found.problems if problem not in known)
         task, of_test = found.task, any(row.split == "test" for row in found.rows)
         wanted = ("test",) if of_test else ("val", None)
         rows = [row for row in found.rows if row.label and row.split in wanted]
@@ -114,13 +93,10 @@ class EvalSets:
             return False
 
         def keep(passes: Callable[[Row], bool], why: str | None) -> None:
-            nonlocal rows
             if (lost := [row.id for row in rows if not passes(row)]) and why:
-                what = f"{counted(len(lost), source.noun)} of {task} {why}"
-                log.warning(
-                    "%s: the report leaves out %s: %s.", found.table.name, what, listing(lost)
-                )
-            rows = [row for row in rows if passes(row)]
+                what = f"{counted(len(lost), source.noun)} of {task} {why}: {listing(lost)}"
+                log.warning("%s: the report leaves out %s.", found.table.name, what)
+            rows[:] = filter(passes, rows)
 
         trained = "whose patients are trained on" if of_test else None
         keep(lambda row: source.identity(row) not in self._trained, trained)
@@ -129,11 +105,85 @@ class EvalSets:
         if errors := [p for p in source.inspect(rows, task) if p.severity == "error"]:
             unfit = {name for problem in errors for name in problem.ids}
             keep(lambda row: row.id not in unfit, f"with an unfit file ({errors[0].message})")
-        keep(lambda row: hashes_of(source, row).isdisjoint(self._hashes), "with copies in training")
+        keep(lambda row: not source.hashes(row) & self._trained.hashes, "with copies in training")
         fresh = rows if of_test else [r for r in rows if source.identity(r) not in self._validated]
         if rows:
-            about = task, found.target.name, found.table.name, source
+            name = found.table.name
             self.sets.append(
-                EvalSet(*about, fresh or rows, task in self._by_patient, not fresh, own)
+                EvalSet(self._tasks[task], name, source, fresh or rows, not fresh, own)
             )
         return bool(rows)
+
+    def _read(
+        self, given: TableLike, named: str | None, slide_table: TableLike | None
+    ) -> list[TaskRows]:
+        """A table's rows of each task that it serves, read as that task's own tables were.
+
+        One table may serve several tasks through several label columns, so no task is ever read
+        through another's.
+        """
+        classes = self.classes
+        wanted = classes.tasks if named is None else [classes.tasks[classes.require_task(named)]]
+        own: dict[tuple[Columns, str], list[str]] = defaultdict(list)
+        plain: dict[tuple[Columns, str], list[str]] = defaultdict(list)
+        for task in (self._tasks[name] for name in reversed(wanted)):
+            plain[Columns(), task.target].append(task.name)
+            for columns in reversed(task.columns):
+                own[columns, task.target].append(task.name)
+        found: dict[str, TaskRows] = {}
+        faults, joins = [], [None] if slide_table is None else [None, slide_table]
+        for readings in (own, plain):
+            for ((columns, target), tasks), slides in product(readings.items(), joins):
+                if set(tasks) <= found.keys():
+                    continue
+                labelled = "label" in find_target(target).columns
+                try:
+                    table = scan_table(given, columns, slide_table=slides, labelled=labelled)
+                    raise_or_warn(
+                        p for p in table.problems if p.severity == "error" and not p.waiver
+                    )
+                    fitting = list(_shared_out(table, target, tasks, classes))
+                except HistoclError as fault:
+                    faults.append(fault)
+                    continue
+                if fitting[1:] and table.rows[0].task is None:
+                    raise UsageError(
+                        f"{table.name} has no task column, and its labels fit"
+                        f" {listing(rows.task for rows in fitting)}. Name its task:"
+                        f" `check_on=[('TASK', '{table.name}')]`."
+                    )
+                found = {rows.task: rows for rows in fitting} | found
+            if found:
+                return list(found.values())
+        name = path.name if (path := as_path(given)) else "the DataFrame"
+        cause = (
+            faults[0] if faults else f"{name}: no row has a task and a label that the model knows."
+        )
+        raise HistoclError(f"`check_on=` {cause}")
+
+
+def named_tables(given: object) -> list[tuple[str | None, TableLike]]:
+    """Each table, with any task that was named for it. There may be none, one or a list."""
+    if isinstance(given, tuple) and len(given) == 2 and not _is_table(given[0]):
+        given = [given]
+    entries = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    found = [entry if isinstance(entry, tuple) else (None, entry) for entry in entries]
+    for _, table in found:
+        as_path(table)  # refuses what is not there
+    return found
+
+
+def _is_table(entry: object) -> bool:
+    """Whether the first of a pair is a table, and not the name of the second's task."""
+    return not isinstance(entry, str) or Path(entry).exists() or bool(Path(entry).suffix)
+
+
+def _shared_out(
+    table: Table, target: str, tasks: Sequence[str], classes: Classes
+) -> Iterator[TaskRows]:
+    in_column = table.rows[0].task is not None
+    groups = table.by_task([], classes) if in_column else dict.fromkeys(tasks, table.rows)
+    for task in (task for task in classes.tasks if task in tasks and task in groups):
+        found = TaskRows.read(task, find_target(target), table, groups[task], classes)
+        if in_column or any(classes.find(task, row.label) is not None for row in found.rows):
+            yield found

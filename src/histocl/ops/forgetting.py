@@ -1,19 +1,19 @@
 """`forget`: remove a patient's stored examples from every version, and say what remains."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from histocl.base.errors import HistoclError, UsageError, listing
 from histocl.base.progress import log
 from histocl.data.classes import spelling_key
+from histocl.data.paths import slide_id
 from histocl.data.tables.rows import slide_name, tidy_name
-from histocl.ops.reports import read_report, report_files
-from histocl.store.checksums import DamagedFile
-from histocl.store.folder import ModelFolder, report_name
-from histocl.store.ledger import Identity
-from histocl.store.manifest import Manifest, UpdateRecord
+from histocl.store.files import DamagedFile
+from histocl.store.folder import ModelFolder, report_names
+from histocl.store.manifest import Manifest
+from histocl.store.task import Entry, Identity, Role, Task, UpdateRecord
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,49 +45,68 @@ class Patients:
     """Some patients as a model spells them, with their slides, and all of the model's versions."""
 
     cases: list[str]
-    theirs: Collection[Identity]
+    theirs: set[Identity]
     versions: list[Manifest]
 
     def roles(self, versions: Sequence[Manifest]) -> Forgetting:
         """What each of these versions learned from the patients."""
-        trained, validated = (
-            [v.version for v in versions if any(p in self.theirs for p in v.ledger()[role])]
-            for role in ("train", "val")
-        )
-        # Such an update names no patient, so one of its slides may be theirs.
-        blind = {
-            v.version: [u.task for u in v.updates if self._may_hide(u.train)] for v in versions
-        }
-        sure = (number for number, tasks in blind.items() if not tasks)
+        trained, validated, untouched, unknown = [], [], [], dict[str, None]()
+        for version in versions:
+            updates = [(t.name, u) for t in version.tasks.values() for u in t.updates]
+            unknown |= (blind := {name: None for name, u in updates if self._may_hide(u)})
+            if any(self.taught(update, ["train"]) for _, update in updates):
+                trained.append(version.version)
+            elif any(self.taught(update) for _, update in updates):
+                validated.append(version.version)
+            elif not blind:
+                untouched.append(version.version)
         return Forgetting(
             case=", ".join(self.cases),
             removed={},
             trained=trained,
-            validated=[number for number in validated if number not in trained],
-            untouched=[number for number in sure if number not in trained + validated],
-            unknown=list(dict.fromkeys(task for tasks in blind.values() for task in tasks)),
+            validated=validated,
+            untouched=untouched,
+            unknown=list(unknown),
         )
 
-    def taught(self, update: UpdateRecord) -> bool:
-        """Whether the update was trained or validated on one of them."""
-        return any(pair in self.theirs for pair in (update.train | update.val).items())
+    def taught(self, update: UpdateRecord, roles: Sequence[Role] = ("train", "val")) -> bool:
+        """Whether one of them had one of these roles in the update."""
+        return any(entry.identity in self.theirs for entry in update.entries(*roles))
+
+    def kept_in(self, version: Manifest) -> list[str]:
+        """The ids of their examples that a version stores."""
+        return [key for key, case in version.kept if (key, case) in self.theirs]
+
+    def without_test_rows(self, task: Task) -> Task:
+        """The task, less the test rows of theirs that its ledgers name."""
+
+        def stays(entry: Entry) -> bool:
+            return entry.role != "test" or entry.identity not in self.theirs
+
+        updates = (replace(u, ledger=tuple(filter(stays, u.ledger))) for u in task.updates)
+        return replace(task, updates=tuple(updates))
 
     def hashes(self, case: str) -> set[str]:
         """Those of one patient's inputs, and of the updates that learned from them."""
-        theirs, found, others = _rows_of([case], {*self.theirs}, self.versions), set(), set()
-        for update in (update for version in self.versions for update in version.updates):
-            for pair in (update.train | update.val).items():
-                row = update.rows.get(pair[0])
-                own = {row.digest, row.content} if row else set()
-                if pair in theirs:
-                    found |= {*own, update.inputs_hash}
-                elif pair not in self.theirs:  # a blank tile is many patients'
-                    others |= own
+        theirs, found, others = _rows_of([case], self.theirs, self.versions), set(), set()
+        for update in _updates(self.versions):
+            for entry in update.entries("train", "val"):
+                if entry.identity in theirs:
+                    found |= {*entry.hashes, update.inputs_hash}
+                elif entry.identity not in self.theirs:  # a blank tile is many patients'
+                    others |= entry.hashes
         return found - others
 
-    def _may_hide(self, train: dict[str, str]) -> bool:
-        nameless = all(key == case for key, case in train.items())
-        return nameless and not (train and all((case, case) in self.theirs for case in self.cases))
+    def _may_hide(self, update: UpdateRecord) -> bool:
+        """Whether it names no patient, so that one of its slides may be theirs."""
+        nameless = all(slide_id(entry.case) == entry.id for entry in update.entries("train"))
+        named_as_slides = all((case, case) in self.theirs for case in self.cases)
+        return update.anonymous or (nameless and not named_as_slides)
+
+
+def _updates(versions: Iterable[Manifest]) -> Iterable[UpdateRecord]:
+    """Once each, where versions share the very object."""
+    return {id(u): u for v in versions for task in v.tasks.values() for u in task.updates}.values()
 
 
 @contextmanager
@@ -99,12 +118,12 @@ def finding(folder: ModelFolder, cases: Sequence[str]) -> Iterator[Patients]:
         raise HistoclError(
             f"{folder.path} is an export, which holds no example and no patient's id."
         )
-    with folder.writing():
+    with folder.files.locked():
         try:
             versions = [folder.require(number) for number in folder.numbers()]
-            met = {pair for v in versions for role in v.ledger().values() for pair in role}
+            met = {entry.identity for update in _updates(versions) for entry in update.ledger}
             met |= {pair for v in versions for pair in v.kept}
-            reports = filter(None, (read_report(folder, v.version) for v in versions))
+            reports = filter(None, (folder.report(v.version) for v in versions))
             met |= {(c["id"], c["case_id"]) for report in reports for c in report["changed"]}
             names = list(dict.fromkeys(_spelled(str(case), met, folder) for case in cases))
             yield Patients(names, _rows_of(names, met, versions), versions)
@@ -119,10 +138,9 @@ def _rows_of(
 
     Hospitals may number their slides alike, so an id with other features is another slide.
     """
-    digests = defaultdict(set)
-    for update in (update for version in versions for update in version.updates):
-        for key, case in (update.train | update.val).items():
-            digests[key, case].update([update.rows[key].digest] if key in update.rows else [])
+    digests = defaultdict[Identity, set[str]](set)
+    for entry in (e for update in _updates(versions) for e in update.entries("train", "val")):
+        digests[entry.identity] |= {entry.digest} - {""}
     keys, slides = set(map(spelling_key, cases)), defaultdict[str, set[str]](set)
     own = {pair for pair in met if spelling_key(pair[1]) in keys}
     for pair in own:
@@ -150,29 +168,27 @@ def forget(folder: ModelFolder, cases: Sequence[str]) -> Forgetting:
         folder.point(forgotten=sorted({*head.forgotten, *named}))
         for version in found.versions:
             drop_from_report(found.theirs, version.version, folder)
-        removed = {
-            v.version: ids for v in found.versions if (ids := _drop(found.theirs, v, folder))
-        }
+        removed = {v.version: ids for v in found.versions if (ids := found.kept_in(v))}
+        for version in (each for each in found.versions if each.version in removed):
+            _drop_examples(found.theirs, version, folder)
         folder.sweep()
     return replace(found.roles(found.versions), removed=removed)
 
 
 def drop_from_report(patients: Collection[Identity], version: int, folder: ModelFolder) -> None:
     """Remove the patients' lines from a version's report."""
-    if (report := read_report(folder, version)) is None:
-        for suffix in (".json", ".html"):  # what cannot be read cannot be cleared of a name
-            if folder.files.stamp(name := report_name(version, suffix)):
-                log.warning("Deleting %s, which may name the patient.", folder.path / name)
-                folder.files.delete(name)
-    elif theirs := [c for c in report["changed"] if (c["id"], c["case_id"]) in patients]:
-        report["changed"] = [change for change in report["changed"] if change not in theirs]
-        contents = report_files(report)
-        # The old page goes first, so that a kill leaves no page that fails its checksum.
-        folder.files.delete(report_name(version, ".html"))
-        for suffix in (".json", ".html"):
-            folder.files.write(report_name(version, suffix), contents[suffix])
-    elif not folder.files.stamp(page := report_name(version, ".html")):
-        folder.files.write(page, report_files(report)[".html"])
+    from histocl.report.pages import update_page
+
+    if (report := folder.report(version)) is None:
+        # What cannot be read cannot be cleared of a name.
+        for name in filter(folder.files.stamp, report_names(version)):
+            log.warning("Deleting %s, which may name the patient.", folder.path / name)
+            folder.files.delete(name)
+        return
+    changed = [c for c in report["changed"] if (c["id"], c["case_id"]) not in patients]
+    if changed != report["changed"] or not folder.files.stamp(report_names(version)[1]):
+        report["changed"] = changed
+        folder.write_report(version, report, update_page(report))
 
 
 def _spelled(case: str, met: set[tuple[str, str]], folder: ModelFolder) -> str:
@@ -186,7 +202,7 @@ def _spelled(case: str, met: set[tuple[str, str]], folder: ModelFolder) -> str:
     if owners := sorted({owner for key, owner in met if key == slide_name(case)}):
         raise HistoclError(f"{case} is a slide. Name its patient: {listing(owners)}.")
     such = f" Its patients have ids such as {listing(known, 3)}." if known else ""
-    if any(update.anonymous for update in folder.require().updates):
+    if any(update.anonymous for update in _updates([folder.require()])):
         such += " Merged exports name no patient: erase at the hospital, export, and merge again."
     raise HistoclError(
         f"No version of {folder.path} has met a patient '{case}', so there is nothing to"
@@ -194,10 +210,8 @@ def _spelled(case: str, met: set[tuple[str, str]], folder: ModelFolder) -> str:
     )
 
 
-def _drop(patients: Collection[Identity], version: Manifest, folder: ModelFolder) -> list[str]:
+def _drop_examples(patients: Collection[Identity], version: Manifest, folder: ModelFolder) -> None:
     """Rewrite a version's memory. The old file stays until the sweep."""
-    if not (theirs := [pair for pair in version.kept if pair in patients]):
-        return []
     from histocl.methods.strategies.memory import holds_memory, without_examples
 
     state = folder.state(version)["strategy"]
@@ -207,8 +221,6 @@ def _drop(patients: Collection[Identity], version: Manifest, folder: ModelFolder
             f" {version.recipe.method}'s own, which histocl cannot edit. `histocl.export()` writes"
             " a model without them."
         )
-    kept = [pair for pair in version.kept if pair not in theirs]
-    folder.write(
-        version.model_copy(update={"kept": kept}), {"strategy": without_examples(state, theirs)}
-    )
-    return [key for key, _ in theirs]
+    theirs = [pair for pair in version.kept if pair in patients]
+    kept = [pair for pair in version.kept if pair not in patients]
+    folder.write(replace(version, kept=kept), {"strategy": without_examples(state, theirs)})

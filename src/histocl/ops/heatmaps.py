@@ -1,20 +1,223 @@
-"""A folder of heatmaps: which files it has, and that none of the user's is replaced."""
+"""A folder of heatmaps: each slide's pictures, overlay for QuPath and viewer, and the worklist."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from histocl.base.errors import UsageError, counted, listing
+import numpy as np
+from PIL import Image
+
+from histocl.base.errors import HistoclError, UsageError, counted, listing, spelled
 from histocl.base.progress import log
-from histocl.base.writing import refuse_foreign, write_text
+from histocl.base.writing import is_ours, refuse_foreign, write_png, write_text
 from histocl.data.features.coords import TileCoords
 from histocl.methods.learner import Learner
-from histocl.ops.answers import Prediction
-from histocl.ops.intake.inputs import ReadInput
-from histocl.ops.slide_drawing import SlideDrawing, SlideFiles
-from histocl.report.slides_page import LIBRARY, Card, Run, viewer_library, worklist_page
+from histocl.ops.intake.reader import ReadInput
+from histocl.ops.prediction import Prediction
+from histocl.report import heatmap
+from histocl.report.deep_zoom import Pyramid
+from histocl.report.slides_page import (
+    GROUND,
+    LIBRARY,
+    Card,
+    Preview,
+    Run,
+    View,
+    viewer_library,
+    viewer_page,
+    worklist_page,
+)
+from histocl.report.tile_maps import (
+    TileMap,
+    attention_map,
+    class_map,
+    value_maps,
+    with_neighbours,
+    write_geojson,
+)
+from histocl.slides.reader import Slide
 from histocl.slides.selection import Input
+from histocl.slides.tiling import Overview
 from histocl.store.manifest import Manifest
+
+_VIEWERS = "viewer"
+_TILE_PIXELS, _TILES_IN_PNG, _PREVIEW = 224, 8, (240, 160)
+
+
+@dataclass(frozen=True)
+class SlideFiles:
+    """Where a slide's files lie in the heatmaps ``folder``."""
+
+    folder: Path
+    stem: str
+
+    @staticmethod
+    def stems_in(folder: Path) -> set[str]:
+        """The slides that have a viewer there."""
+        return {p.parent.name for p in folder.glob(f"{_VIEWERS}/*/index.html") if is_ours(p)}
+
+    @property
+    def own(self) -> Path:
+        """The folder of its viewer."""
+        return self.folder / _VIEWERS / self.stem
+
+    def named(self) -> tuple[Path, Path, Path, Path]:
+        """Its picture, overlay, top tiles and viewer."""
+        here, stem = self.folder, self.stem
+        tiles = here / "top-tiles" / f"{stem}.png"
+        return here / f"{stem}.png", here / f"{stem}.geojson", tiles, self.own / "index.html"
+
+    def link(self, path: Path) -> str:
+        """The way to a file from the worklist."""
+        return path.relative_to(self.folder).as_posix()
+
+    def clear(self) -> None:
+        """Delete an earlier run's files, which must not pass for this one's."""
+        refuse_foreign(self.named())
+        for path in (*self.named(), self.own):
+            _delete_ours(path)
+
+
+class SlideDrawing:
+    """Writes what it can of one slide, and notes on the slide's card why the rest is missing."""
+
+    def __init__(
+        self, files: SlideFiles, found: Input, predictions: Sequence[Prediction], run: Run
+    ) -> None:
+        self._files, self._found, self._run = files, found, run
+        self._picture, self._overlay, self._top_tiles, self._viewer = files.named()
+        self._card = Card(found.id, [vars(each) for each in predictions])
+        self._scored = [each for each in predictions if each.tile_scores is not None]
+
+    def draw(self, coords: TileCoords | None, deep_zoom: bool) -> Card:
+        """Replace the slide's files."""
+        with self._noting("its heatmaps could not be drawn"):
+            self._files.clear()
+            if self._scored and coords is None:
+                self._card.notes.append(
+                    "its features have no tile coordinates, so there is no heatmap."
+                )
+            elif self._scored and coords is not None:
+                self._draw(coords, deep_zoom)
+        return self._card
+
+    def _draw(self, coords: TileCoords, deep_zoom: bool) -> None:
+        by_task = [_maps_of(each, self._run, coords) for each in self._scored]
+        self._maps = [shown for maps in by_task for shown in maps]
+        # The map with the brightest tile, so that a finding shows whatever the answer was.
+        self._leading = [max(maps, key=lambda shown: shown.shades.max()) for maps in by_task]
+        view, ground = View(coords, self._maps, 1 if coords.in_microns else self._found.mpp), None
+        if self._found.slide:
+            with (
+                self._noting("the heatmap has a blank ground"),
+                Slide(self._found.slide.path, self._found.mpp) as slide,
+            ):
+                view, ground = self._look_at(slide, coords, deep_zoom)
+        self._write_overlay(view.coords)
+        self._write_pictures(view, ground or heatmap.blank_ground(view.coords))
+        write_text(self._viewer, viewer_page(self._card, view, self._run))
+        self._card.viewer = self._files.link(self._viewer)
+
+    def _look_at(
+        self, slide: Slide, coords: TileCoords, deep_zoom: bool
+    ) -> tuple[View, Image.Image]:
+        """Save what needs the scan itself, and return the view with the thumbnail."""
+        coords = coords.in_pixels(slide.mpp) if coords.in_microns else coords
+        resized = coords.bounds and coords.bounds[2:] not in (slide.bounds[2:], slide.size)
+        if resized or (coords.corners >= slide.size).any():
+            raise HistoclError(f"{slide.name} is not the image that the features came from.")
+        coords = replace(coords, bounds=slide.bounds)
+        view = View(coords, self._maps, self._found.mpp or slide.stated_mpp)
+        overview = Overview(slide, max(1, max(slide.bounds[2:]) / heatmap.PIXELS))
+        thumbnail = Image.fromarray(overview.pixels)
+        for number, shown in enumerate(self._maps):
+            strip = _side_by_side(slide, coords, shown.top)
+            view.strips.append(self._save(number, "-top-tiles", strip))
+        write_png(
+            self._top_tiles, _side_by_side(slide, coords, self._leading[0].top[:_TILES_IN_PNG])
+        )
+        if deep_zoom:
+            with self._noting("there is no deep zoom"):
+                top = np.concatenate([shown.top for shown in self._maps])
+                pyramid = Pyramid(slide, view.mpp, thumbnail, coords, top)
+                pyramid.write(self._files.own / "zoom")
+                view.pyramid = pyramid
+            if not view.pyramid:
+                _delete_ours(self._files.own / "zoom")  # which may have filled the disk
+        return view, thumbnail
+
+    def _write_overlay(self, coords: TileCoords) -> None:
+        if coords.in_microns:
+            self._card.notes.append(
+                spelled("its coordinates are in µm, so QuPath needs the slide, or `slide_mpp=`.")
+            )
+            return
+        named = {shown.measurement: shown.scores for shown in self._maps}
+        assert self._scored[0].tile_scores is not None
+        write_geojson(self._overlay, coords, self._scored[0].tile_scores, named)
+        self._card.overlay = self._files.link(self._overlay)
+
+    def _write_pictures(self, view: View, ground: Image.Image) -> None:
+        heatmap.write_jpeg(self._files.own / GROUND, ground)
+        for number, shown in enumerate(self._maps):
+            picture = heatmap.draw(view.coords, shown, ground)
+            titled = heatmap.with_title(picture, shown)
+            view.pictures.append(self._save(number, "", heatmap.with_legend(titled, shown)))
+            if shown is self._leading[0]:
+                write_png(self._picture, titled)
+            if shown in self._leading:
+                picture.thumbnail(_PREVIEW)
+                small = self._files.link(self._files.own / self._save(number, "-small", picture))
+                score = shown.scores[shown.top[0]]
+                self._card.previews[shown.task] = Preview(number, shown.label, score, small)
+
+    def _save(self, number: int, kind: str, image: Image.Image) -> str:
+        """Write one of a map's pictures beside the viewer, and return the file's name."""
+        words = re.sub(r"\W+", "-", self._maps[number].title)[:50].strip("-")
+        name = f"{number + 1}-{words}{kind}.jpg"
+        heatmap.write_jpeg(self._files.own / name, image)
+        return name
+
+    @contextmanager
+    def _noting(self, loss: str) -> Iterator[None]:
+        try:
+            yield
+        except HistoclError as error:
+            self._card.notes.append(f"{loss}. {error}")
+        except Exception as error:  # noqa: BLE001 (a full disk or a library's fault costs one slide)
+            self._card.notes.append(f"{loss} ({type(error).__name__}: {error}).")
+
+
+def _delete_ours(top: Path) -> None:
+    """Delete a file, or all in a folder, that histocl made."""
+    for path in (*sorted(top.rglob("*"), reverse=True), top):
+        if path.is_dir():
+            with suppress(OSError):  # it holds something of the user's
+                path.rmdir()
+        elif is_ours(path):
+            path.unlink()
+
+
+def _maps_of(prediction: Prediction, run: Run, coords: TileCoords) -> list[TileMap]:
+    task, by_label = str(prediction.task), prediction.class_tile_scores
+    if by_label is None:
+        assert prediction.tile_scores is not None
+        return [attention_map(task, prediction.tile_scores)]
+    by_label = {label: with_neighbours(scores, coords) for label, scores in by_label.items()}
+    if prediction.label is None:
+        return value_maps(task, run.noun(task), *by_label.values())
+    return [class_map(task, label, scores) for label, scores in by_label.items()]
+
+
+def _side_by_side(slide: Slide, coords: TileCoords, rows: np.ndarray) -> Image.Image:
+    """These tiles in a strip. A damaged one is white."""
+    corners = [tuple(map(math.floor, corner)) for corner in coords.corners[rows]]
+    white = np.full((_TILE_PIXELS, _TILE_PIXELS, 3), 255, np.uint8)
+    tiles = slide.tiles(corners, coords.side, _TILE_PIXELS)
+    return Image.fromarray(np.hstack([white if tile is None else tile for tile in tiles]))
 
 
 class Heatmaps:
@@ -38,7 +241,7 @@ class Heatmaps:
         if folder.is_file():
             raise UsageError(f"{folder}: this is a file. `heatmaps=` names a folder.")
         self._folder, self._page, self._deep_zoom = folder, folder / "index.html", deep_zoom
-        self._run = Run(model.version, learner.tile_score, dict(model.classes().targets))
+        self._run = Run(model.version, learner.tile_score, dict(model.classes.targets))
         self._files = [SlideFiles(folder, stem) for stem in _stems([each.id for each in inputs])]
         self._cards: list[Card] = []
         named = (path for files in self._files for path in files.named())

@@ -1,105 +1,151 @@
-"""`info`: what a model is, what it has learned and what it holds."""
+"""`info`: what a model is, has learned and holds; as values, as text, and as an export's card."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
 from typing import Any
 
+from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
 from histocl.data.classes import CLASS
-from histocl.ops.reports import read_report
-from histocl.store.checksums import DamagedFile
-from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Manifest, UpdateRecord, updates_of
+from histocl.ops.opened import OpenModel
+from histocl.slides.encoders.catalogue import ENCODERS, split_name
+from histocl.store.files import DamagedFile, sha256
+from histocl.store.folder import CARD, ModelFolder
+from histocl.store.manifest import Manifest, Report
+from histocl.store.task import Identity, Task, UpdateRecord, in_order
+
+Facts = dict[str, Any]
 
 
-def info(folder: ModelFolder, version: int | None = None) -> dict[str, Any]:
-    """Keys that say nothing of a model of plain class tasks are there only where they apply."""
-    manifest, head, stored = folder.require(version), folder.head(), []
+def info(folder: ModelFolder, version: int | None = None) -> Facts:
+    """It reads one version at a time, and each update's ledger once."""
+    manifest, head, versions = folder.require(version), folder.head(), []
+    named, kept, seen = set[Identity](), defaultdict(list), set[tuple[str, int, str]]()
     for number in folder.numbers():
         try:
-            stored.append(folder.require(number))
+            stored = folder.read(number)
         except DamagedFile as error:
-            log.warning("%s", error)
-    buffers = manifest.recipe.features.buffers
+            if number in folder.numbers():  # or else another process has just deleted it
+                log.warning("%s", error)
+            continue
+        versions.append(_version(stored))
+        for task in stored.tasks.values():
+            for update in task.updates:
+                if (key := (task.id, update.version, update.contribution)) not in seen:
+                    seen.add(key)
+                    named.update(entry.identity for entry in update.ledger)
+        for pair in stored.kept:
+            kept[pair].append(number)
+    state = folder.state(manifest)
     return {
         "format": manifest.format,
         "version": manifest.version,
         "current": head.version,
         "exported": manifest.exported,
-        **_those_set(mergeable=manifest.mergeable),
-        **manifest.recipe.model_dump(exclude=None if buffers else {"features": {"buffers"}}),
-        "tasks": task_facts(manifest),
-        "updates": [_update(update) for update in manifest.updates],
-        "versions": [_version(each) for each in stored],
-        "report": read_report(folder, manifest.version),
+        "mergeable": manifest.mergeable,
+        **manifest.recipe.model_dump(),
+        "tasks": _tasks(manifest),
+        "updates": [_update(*pair) for pair in in_order(manifest.tasks.values())],
+        "versions": versions,
+        "report": folder.report(manifest.version),
         "memory": len(manifest.kept),
         "patient_data": {
-            **_patient_data(stored),
+            "ids": len({key for key, _ in named}),
+            "patients": len({case for _, case in named}),
+            "examples": [
+                {"id": k, "case_id": c, "versions": v} for (k, c), v in sorted(kept.items())
+            ],
             "forgotten": head.forgotten,
-            **_those_set(erased=len(head.erased)),
+            "erased": len(head.erased),
         },
-        "bytes": folder.state(manifest).sizes(),
-        "folder_bytes": folder.size(),
+        "bytes": {part: folder.size([state.name(part)]) for part in state},
+        "folder_bytes": folder.size(folder.names()),
         "libraries": manifest.libraries,
     }
 
 
-def task_facts(manifest: Manifest) -> dict[str, dict[str, Any]]:
-    """Each task's labels with their training examples, its patients, and how it is answered."""
-    classes, scales, found = manifest.classes(), manifest.scales(), {}
-    for number, task in enumerate(classes.tasks):
-        updates = updates_of(manifest.updates, task)
-        labels, last = sum((Counter(u.labels) for u in updates), Counter[str]()), updates[-1]
-        of_values, grouped = last.target != CLASS, classes.grouped_with(number)[1:]
-        found[task] = {
-            "labels": {} if of_values else dict(labels),
-            "cases": last.patients,
-            "scale": scales[task].model_dump() if task in scales else None,
-            **_those_set(
-                target=of_values and last.target,
-                examples=of_values and labels.total(),
-                group=grouped and classes.group_of[number],
-                by_patient=last.by_patient,
-                operating_point=last.operating_point and last.operating_point.model_dump(),
-                encoder_assumed=task in manifest.assumed_encoder(),
-            ),
-        }
-    return found
-
-
-def _those_set(**facts: object) -> dict[str, Any]:
-    return {name: fact for name, fact in facts.items() if fact}
-
-
-def _update(update: UpdateRecord) -> dict[str, Any]:
-    shown = update.model_dump(include={"version", "created", "task", "labels", "seconds"})
-    return {**shown, "train": sum(update.labels.values()), "val": update.validated}
-
-
-def _version(manifest: Manifest) -> dict[str, Any]:
-    found = _update(manifest.updates[-1])
-    if change := manifest.change:
-        taught = [_update(u) for u in manifest.updates if u.version == manifest.version]
-        found = {
-            "version": manifest.version,
-            **change.model_dump(),
-            "labels": taught[0]["labels"] if len(taught) == 1 else {},
-            **{key: sum(each[key] for each in taught) for key in ("seconds", "train", "val")},
-        }
-    return {**found, "parent": manifest.parent, "held_back": manifest.held_back}
-
-
-def _patient_data(versions: Sequence[Manifest]) -> dict[str, Any]:
-    named = {pair for each in versions for role in each.ledger().values() for pair in role}
-    stored = defaultdict(list)
-    for each in versions:
-        for pair in each.kept:
-            stored[pair].append(each.version)
+def _tasks(manifest: Manifest) -> dict[str, Facts]:
+    groups = [task.group for task in manifest.tasks.values()]
     return {
-        "ids": len({key for key, _ in named}),
-        "patients": len({case for _, case in named}),
-        "examples": [
-            {"id": key, "case_id": case, "versions": numbers}
-            for (key, case), numbers in sorted(stored.items())
-        ],
+        name: {
+            "target": task.target,
+            "labels": task.sizes() if task.target == CLASS else {},
+            "examples": sum(task.sizes().values()),
+            "cases": task.patients,
+            "scale": task.scale and task.scale.model_dump(),
+            "group": task.group if groups.count(task.group) > 1 else None,
+            "by_patient": task.by_patient,
+            "operating_point": task.operating_point and task.operating_point.model_dump(),
+            "encoder_assumed": manifest.assumes_encoder(task),
+        }
+        for name, task in manifest.tasks.items()
     }
+
+
+def _update(task: Task, update: UpdateRecord) -> Facts:
+    return {
+        "version": update.version,
+        "created": update.created,
+        "task": task.name,
+        "labels": task.sizes([update]),
+        "seconds": update.seconds,
+        "train": sum(update.counts),
+        "val": update.validated,
+    }
+
+
+def _version(manifest: Manifest) -> Facts:
+    """What was taught in this very version, or else what was changed."""
+    tasks, number = manifest.tasks.values(), manifest.version
+    found = _update(
+        *max(((task, task.updates[-1]) for task in tasks), key=lambda pair: pair[1].step)
+    )
+    if manifest.change:
+        taught = [_update(task, u) for task in tasks for u in task.updates if u.version == number]
+        found = {key: sum(each[key] for each in taught) for key in ("seconds", "train", "val")}
+        found |= {
+            **manifest.change.model_dump(),
+            "labels": taught[0]["labels"] if len(taught) == 1 else {},
+        }
+    place = {"version": number, "parent": manifest.parent, "held_back": manifest.held_back}
+    return {"action": None, **found, **place}
+
+
+def write_card(model: OpenModel, manifest: Manifest, report: Report | None) -> str:
+    """Write the card of an export's version, with the scores of the ``report``; give its hash."""
+    from histocl.report.pages import model_card
+
+    known = split_name(manifest.recipe.features.encoder or "")[0]
+    facts = {**info(model.folder, manifest.version), "report": report}
+    card = model_card(facts, known and ENCODERS[known].licence, model.predictor(manifest).learner)
+    model.folder.files.write(CARD, card)
+    return sha256(card)
+
+
+def as_text(folder: ModelFolder) -> str:
+    """``<Model 'lab', version 2, panel: lung (2 classes), purity (number)>``."""
+    title, tasks = _title_and_tasks(folder)
+    kinds = (
+        f"{name} ({counted(len(own['labels']), 'class') if own['labels'] else own['target']})"
+        for name, own in tasks.items()
+    )
+    return f"<{title}: {listing(kinds, 10)}>" if tasks else f"<{title}>"
+
+
+def as_html(folder: ModelFolder) -> str:
+    """The same, with a table of the tasks."""
+    from histocl.report.pages import render
+
+    title, tasks = _title_and_tasks(folder)
+    return render("model.html", title=title, tasks=tasks)
+
+
+def _title_and_tasks(folder: ModelFolder) -> tuple[str, dict[str, Facts]]:
+    name = "Model in memory" if folder.in_memory else f"Model {str(folder.path)!r}"
+    try:
+        manifest = folder.current()
+    except (HistoclError, OSError) as error:  # looking at an object must never fail
+        return f"{name}, which cannot be opened: {error}", {}
+    if manifest is None:
+        return f"{name}, untrained", {}
+    title = f"{name}, version {manifest.version}, {manifest.recipe.method}"
+    return f"{title}, an export" if manifest.exported else title, _tasks(manifest)

@@ -5,18 +5,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import reduce
-from itertools import combinations
-from typing import Self
+from itertools import combinations, product
 
 from histocl.base.errors import counted, listing
 from histocl.data.classes import spelling_key
-from histocl.data.fingerprint import Fingerprint, TissueChoice
+from histocl.data.fingerprint import Fingerprint
 from histocl.data.problems import Problem, error, warning
 from histocl.data.tables.rows import tidy_value
 from histocl.methods.catalogue import change_settings, is_file
 from histocl.ops.disclosure import portable_settings
-from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Head, Manifest, UpdateRecord, updates_of
+from histocl.store.manifest import Head, Manifest
+from histocl.store.migration import WHY_IDS_ONLY
+from histocl.store.task import Met, Task
 
 _RENAME = "`histocl.rename()` gives one of them the other's spelling"
 _ONCE = "Merge each contribution once. `histocl.export()` with `tasks=` leaves a task out."
@@ -24,57 +24,49 @@ _ALIKE = 0.85
 
 
 @dataclass(frozen=True)
-class Contribution:
-    """A model that is to be merged, and what messages call it."""
+class Part:
+    """The current version of a model that is to be merged, and what messages call it."""
 
     name: str
     manifest: Manifest
     head: Head
 
-    @classmethod
-    def of(cls, name: str, folder: ModelFolder) -> Self:
-        """Its current version."""
-        manifest = folder.require()
-        return cls(name, manifest, folder.with_lineages(folder.head()))
+
+Holders = Sequence[tuple[str, Task]]
+"""The tasks of one name, each with the name of its model."""
 
 
-def merge_problems(parts: Sequence[Contribution]) -> list[Problem]:
+def merge_problems(parts: Sequence[Part]) -> list[Problem]:
     """All that stands in the way, and what the user should know."""
     problems = [problem for part in parts for problem in _unfit(part)]
     problems = problems or list(_other_recipes(parts))
-    holders: dict[str, list[tuple[str, list[UpdateRecord]]]] = defaultdict(list)
+    holders = defaultdict(list)
     for part in parts:
-        for task in part.manifest.classes().tasks:
-            holders[spelling_key(task)].append((part.name, updates_of(part.manifest.updates, task)))
+        for task in part.manifest.tasks.values():
+            holders[spelling_key(task.name)].append((part.name, task))
     for own in holders.values():
         problems += [*_taught_otherwise(own), *_counted_twice(own), *_other_spellings(own)]
     if not any(problem.severity == "error" for problem in problems):
         problems += [p for pair in combinations(parts, 2) for p in _of_one_lineage(*pair)]
-    tasks = {own[0][1][0].task: {name for name, _ in own} for own in holders.values()}
+    tasks = {own[0][1].name: {name for name, _ in own} for own in holders.values()}
     return problems + [
         warning(f"The tasks '{one}' and '{other}' stay apart. If they are one, {_RENAME}.")
         for one, other in _near_misses(tasks)
     ]
 
 
-def consent(parts: Sequence[Contribution], renewed: Sequence[str]) -> tuple[Head, list[Problem]]:
+def consent(parts: Sequence[Part], renewed: Sequence[str]) -> tuple[Head, list[Problem]]:
     """The merged model's head, and the erased patients who would come back with one of the parts.
 
     The ``renewed`` patients may, and their marks go.
     """
-    known, keys = reduce(Head.joined, (part.head for part in parts), Head()), _keys(renewed)
-    inputs = {
-        (case, own)
-        for update in (update for part in parts for update in part.manifest.updates)
-        for case, hashes in _learned(update)
-        for own in hashes
-        if spelling_key(case) in keys
-    }
-    head, problems = known.without_marks(keys, (own for _, own in inputs)), []
-    back = [case for case, own in inputs if known.has_erased_input(own)]
-    if unused := [
-        c for k, c in keys.items() if not known.has_forgotten(k) and k not in _keys(back)
-    ]:
+    known = reduce(Head.joined, (part.head for part in parts), Head())
+    keys = {spelling_key(tidy_value(case)): str(case) for case in renewed}
+    learned = Met.of((t for part in parts for t in part.manifest.tasks.values()), "train", "val")
+    theirs = [entry for entry in learned.entries if spelling_key(entry.case) in keys]
+    head, problems = known.without_marks(keys, Met(theirs).hashes), []
+    back = Met(entry for entry in theirs if known.has_erased_input(*entry.hashes)).cases
+    if unused := [c for key, c in keys.items() if not known.has_forgotten(key) and key not in back]:
         message = f"`renewed_consent=` {listing(unused)}: none of the models has erased this id."
         problems.append(warning(message, unused))
     for part in parts:
@@ -85,30 +77,21 @@ def consent(parts: Sequence[Contribution], renewed: Sequence[str]) -> tuple[Head
     return head, problems
 
 
-def _keys(cases: Sequence[str]) -> dict[str, str]:
-    return {spelling_key(tidy_value(case)): str(case) for case in cases}
-
-
-def _learned(update: UpdateRecord) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each training or validation row's patient, and the hashes of its input."""
-    for key, case in (update.train | update.val).items():
-        yield case, (row.digest, row.content) if (row := update.rows.get(key)) else ()
-
-
-def _returning(part: Contribution, head: Head) -> Iterator[Problem]:
-    updates = part.manifest.updates
-    rows = {row for update in updates for row in _learned(update)}
-    if cases := sorted(
-        {c for c, own in rows if head.has_forgotten(c) or head.has_erased_input(*own)}
-    ):
+def _returning(part: Part, head: Head) -> Iterator[Problem]:
+    tasks = part.manifest.tasks.values()
+    entries = Met.of(tasks, "train", "val").entries
+    erased = (
+        e.case for e in entries if head.has_forgotten(e.case) or head.has_erased_input(*e.hashes)
+    )
+    if cases := sorted(set(erased)):
         yield error(
             f"{part.name} has learned from {listing(cases)}, whom one of the models has erased.",
             "Erase them there too: `histocl.forget()` with `erase=True`. If they have consented"
             " again, or are other patients with the same ids, name them with `renewed_consent=`.",
             cases,
         )
-    nameless = [update for update in updates if update.anonymous]
-    if stale := [update.task for update in nameless if head.has_erased_input(update.inputs_hash)]:
+    nameless = [(task.name, u.inputs_hash) for task in tasks for u in task.updates if u.anonymous]
+    if stale := [name for name, inputs in nameless if head.has_erased_input(inputs)]:
         yield error(
             f"{part.name} holds {listing(dict.fromkeys(stale))} as it was before a patient was"
             " erased, who would come back with it.",
@@ -122,28 +105,26 @@ def _returning(part: Contribution, head: Head) -> Iterator[Problem]:
         )
 
 
-def _of_one_lineage(one: Contribution, other: Contribution) -> Iterator[Problem]:
+def _of_one_lineage(one: Part, other: Part) -> Iterator[Problem]:
     """A task and its earlier self, which may have been replaced, rolled back or renamed since."""
-    for task, last in one.manifest.latest().items():
-        for name, their_last in other.manifest.latest().items():
-            if one.head.lineage(task).isdisjoint(other.head.lineage(name)):
-                continue
-            both = updates_of(one.manifest.updates, task), updates_of(other.manifest.updates, name)
-            labels = [{spelling_key(c) for u in own for c in u.labels} for own in both]
-            alike = labels[0] == labels[1] and last.columns == their_last.columns
-            cases = [{spelling_key(c) for u in own for c in u.train.values()} for own in both]
-            unknown = any(update.anonymous for own in both for update in own)
-            same = spelling_key(task) == spelling_key(name)
-            if (same or alike) and (unknown or cases[0] & cases[1]):
-                yield error(
-                    f"{task} of {one.name} and {name} of {other.name} descend from one task of one"
-                    " model, so its patients would count twice.",
-                    f"{_ONCE} To send new cases apart, teach them to a new model.",
-                    [],
-                )
+    for ours, theirs in product(one.manifest.tasks.values(), other.manifest.tasks.values()):
+        if {ours.id, *ours.ancestors}.isdisjoint({theirs.id, *theirs.ancestors}):
+            continue
+        same = spelling_key(ours.name) == spelling_key(theirs.name)
+        labels = [set(map(spelling_key, task.labels)) for task in (ours, theirs)]
+        alike = labels[0] == labels[1] and ours.columns[-1] == theirs.columns[-1]
+        unknown = any(update.anonymous for update in (*ours.updates, *theirs.updates))
+        shared = Met(ours.entries("train")).cases & Met(theirs.entries("train")).cases
+        if (same or alike) and (unknown or shared):
+            yield error(
+                f"{ours.name} of {one.name} and {theirs.name} of {other.name} descend from one task"
+                " of one model, so its patients would count twice.",
+                f"{_ONCE} To send new cases apart, teach them to a new model.",
+                [],
+            )
 
 
-def _unfit(part: Contribution) -> Iterator[Problem]:
+def _unfit(part: Part) -> Iterator[Problem]:
     manifest = part.manifest
     if manifest.exported and not manifest.mergeable:
         message = f"{part.name} is an export for prediction only, so it has no sums to merge."
@@ -151,12 +132,12 @@ def _unfit(part: Contribution) -> Iterator[Problem]:
     elif is_file(manifest.recipe.method):
         message = f"{part.name} learns with a strategy's own file, whose models cannot merge."
         yield error(message, "Teach one model all the tasks in turn.", [])
-    elif manifest.began_in_format_1:
-        message = f"{part.name} began as a model of format 1, which cannot merge exactly."
+    elif manifest.ids_only:
+        message = f"{part.name} cannot merge exactly: {WHY_IDS_ONLY}."
         yield error(message, "Teach its tasks to a new model, and merge that.", [])
 
 
-def _other_recipes(parts: Sequence[Contribution]) -> Iterator[Problem]:
+def _other_recipes(parts: Sequence[Part]) -> Iterator[Problem]:
     def facts(manifest: Manifest) -> dict[str, object]:
         recipe = manifest.recipe
         settings = portable_settings(change_settings(recipe.method, recipe.settings, {}))
@@ -181,32 +162,28 @@ def _other_recipes(parts: Sequence[Contribution]) -> Iterator[Problem]:
         )
 
 
-def _taught_otherwise(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:
-    (first, ours), task = own[0], own[0][1][0].task
-    scales = [(name, u.scale) for name, updates in own for u in updates[-1:] if u.scale]
-    for name, scale in scales[1:]:
-        if not scale.matches(scales[0][1]):
-            message = f"{task}: {name} learned {scale}, but {scales[0][0]} {scales[0][1]}."
+def _taught_otherwise(own: Holders) -> Iterator[Problem]:
+    for (first, ours), (name, theirs) in combinations(own, 2):
+        if ours.scale and theirs.scale and not theirs.scale.matches(ours.scale):
+            message = f"{ours.name}: {name} learned {theirs.scale}, but {first} {ours.scale}."
             yield error(message, "Extract all slides of a task at one scale.", [])
-    tissues = [(name, TissueChoice.joined(u.tissue for u in updates)) for name, updates in own]
-    for (name, usual), (other, tissue) in combinations(tissues, 2):
-        if (conflict := usual.conflict(tissue)) and tissue.conflict(usual):
-            message = f"{task}: the bags of {other} came {conflict[0]} like those of {name}."
+        if (conflict := ours.tissue.conflict(theirs.tissue)) and theirs.tissue.conflict(
+            ours.tissue
+        ):
+            message = f"{ours.name}: the bags of {name} came {conflict[0]} like those of {first}."
             yield error(message, "Extract all slides of a task in one way.", [])
-    for name, theirs in own[1:]:
         for field in ("target", "by_patient"):
-            if (value := getattr(theirs[-1], field)) != (wanted := getattr(ours[-1], field)):
-                message = f"{task}: {name} has {field} {value}, but {first} {wanted}."
+            if (value := getattr(theirs, field)) != (wanted := getattr(ours, field)):
+                message = f"{ours.name}: {name} has {field} {value}, but {first} {wanted}."
                 yield error(message, "If they are two tasks, rename one.", [])
 
 
-def _counted_twice(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:
+def _counted_twice(own: Holders) -> Iterator[Problem]:
     """An export is known by the hash of each update; a whole model by each slide's, too."""
-    task, holder = own[0][1][0].task, dict[str | None, int]()
-    for place, (name, updates) in enumerate(own):
-        marks = {mark: "" for u in updates for mark in (u.contribution, u.inputs_hash)}
-        rows = {key: u.rows[key] for u in updates for key in u.train if key in u.rows}
-        marks |= {m: key for key, row in rows.items() for m in (row.digest, row.content) if m}
+    task, holder = own[0][1].name, dict[str, int]()
+    for place, (name, found) in enumerate(own):
+        marks = {mark: "" for u in found.updates for mark in (u.contribution, u.inputs_hash)}
+        marks |= {mark: entry.id for entry in found.entries("train") for mark in entry.hashes}
         if twice := [mark for mark in marks if holder.setdefault(mark, place) != place]:
             slides = list(dict.fromkeys(marks[mark] for mark in twice if marks[mark]))
             what = (
@@ -219,11 +196,11 @@ def _counted_twice(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Pr
             yield error(message, _ONCE, slides)
 
 
-def _other_spellings(own: Sequence[tuple[str, list[UpdateRecord]]]) -> Iterator[Problem]:
-    task, spellings = own[0][1][0].task, defaultdict(set)
+def _other_spellings(own: Holders) -> Iterator[Problem]:
+    task, spellings = own[0][1].name, defaultdict(set)
     holders: dict[str, set[str]] = defaultdict(set)
-    for name, updates in own:
-        for label in (label for update in updates for label in update.labels):
+    for name, found in own:
+        for label in found.labels:
             spellings[spelling_key(label)].add(label)
             holders[spelling_key(label)].add(name)
     for twins in (sorted(each) for each in spellings.values() if len(each) > 1):

@@ -1,147 +1,146 @@
 """`merge`: one model from the tasks of several. A task that two of them have is pooled."""
 
+import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import reduce
 
 from histocl.base.errors import HistoclError, UsageError, listing
 from histocl.base.progress import log, track
-from histocl.base.runtime import Runtime
 from histocl.base.writing import require_empty
 from histocl.data.classes import spelling_key
-from histocl.data.fingerprint import Fingerprint
-from histocl.data.problems import settle
+from histocl.data.fingerprint import Fingerprint, TissueChoice
+from histocl.data.problems import raise_or_warn
 from histocl.ops.comparison import Comparison
 from histocl.ops.export import new_folder
 from histocl.ops.intake.groups import Groups
-from histocl.ops.merge_checks import Contribution, consent, merge_problems
+from histocl.ops.merge_checks import Part, consent, merge_problems
 from histocl.ops.opened import OpenModel
 from histocl.ops.repair import why_shared
-from histocl.ops.storing import store_version
-from histocl.ops.training import Trainer, now
-from histocl.store.manifest import Change, Head, UpdateRecord, updates_of
+from histocl.ops.training import Trainer, store_version
+from histocl.store.manifest import Head, Manifest
+from histocl.store.task import Task, Tasks
 
 
 def merge(
-    out: OpenModel,
-    models: Sequence[OpenModel],
-    groups: Mapping[str, str],
-    renewed_consent: Sequence[str] = (),
+    out: OpenModel, models: Sequence[OpenModel], groups: Mapping[str, str], renewed: Sequence[str]
 ) -> None:
     """Write version 1 of ``out``, whole or not at all.
 
-    ``groups`` names, for a task, an earlier task or group to join. ``renewed_consent`` names erased
+    ``groups`` names, for a task, an earlier task or group to join. ``renewed`` names erased
     patients who may come back.
     """
     if len(models) < 2:
         raise UsageError("Name two models or more to merge.")
     paths = [str(model.folder.path) for model in models]
     names = (f"{p} ({n})" if paths.count(p) > 1 else p for n, p in enumerate(paths, start=1))
-    parts = [Contribution.of(name, m.folder) for name, m in zip(names, models, strict=True)]
-    known = {spelling_key(task) for part in parts for task in part.manifest.latest()}
+    parts = [
+        Part(n, m.folder.require(), m.folder.head()) for n, m in zip(names, models, strict=True)
+    ]
+    known = {spelling_key(task) for part in parts for task in part.manifest.tasks}
     if unknown := [task for task in groups if spelling_key(task) not in known]:
         raise HistoclError(f"`groups=` names {listing(unknown)}, which none of the models knows.")
     if not out.folder.in_memory:
         require_empty(out.folder.path)
-    head, problems = consent(parts, renewed_consent)
-    settle([*merge_problems(parts), *problems])
-    with ExitStack() as stack:
-        new = out if out.folder.in_memory else stack.enter_context(new_folder(out.folder.path))
-        for model, part in zip(models, parts, strict=True):
-            stack.enter_context(model.folder.reading([part.manifest.version]))
-        merged = _merged(models, parts, groups, out.runtime)
-        merged.updates = [_without_erased(update, head) for update in merged.updates]
-        tasks = merged.classes.tasks
-        report = {**Comparison([], None).after(merged.predictor()), "unchecked": tasks}
-        change = Change(action="merge", task=", ".join(tasks), created=now())
-        store_version(new.folder, merged, None, report, change, head)
-
-
-def _without_erased(update: UpdateRecord, head: Head) -> UpdateRecord:
-    """A test row taught nothing, but would bring an erased patient's id back."""
-    test = {key: case for key, case in update.test.items() if not head.has_forgotten(case)}
-    return update.model_copy(update={"test": test})
-
-
-def _merged(
-    models: Sequence[OpenModel],
-    parts: Sequence[Contribution],
-    groups: Mapping[str, str],
-    runtime: Runtime,
-) -> Trainer:
-    """Only one of the models is in memory at a time."""
+    head, problems = consent(parts, renewed)
+    raise_or_warn([*merge_problems(parts), *problems])
     made = reduce(Fingerprint.completed, (part.manifest.recipe.features for part in parts))
-    # An export's settings lack the way to the folders that they name.
+    # An export's settings lack the paths of the folders that they name.
     recipe = min(parts, key=lambda part: part.manifest.exported).manifest.recipe
-    merged = Trainer(
-        recipe.model_copy(update={"features": made, "seed": parts[0].manifest.recipe.seed}), runtime
-    )
-    if not merged.learner.independent:
+    recipe = recipe.model_copy(update={"features": made, "seed": parts[0].manifest.recipe.seed})
+    if not (merged := Trainer(recipe, out.runtime)).learner.independent:
         raise HistoclError(
             f"{parts[0].name} cannot merge exactly, because its tasks share what they learned:"
             f" {why_shared(parts[0].manifest)}. Teach one model all the tasks in turn, or teach new"
             " models with the default method and merge those."
         )
-    for model, part in track(list(zip(models, parts, strict=True)), "Merging"):
-        trainer, placed = Trainer.resume(model, part.manifest), _groups(merged, part, groups)
-        for task in trainer.classes.tasks:
-            own = updates_of(merged.updates, merged.classes.spelling(task))
-            if own and not merged.learner.pools_tasks:
-                raise HistoclError(
-                    f"{part.name}: another of the models has the task {task} too, and the method"
-                    f" {merged.recipe.method} cannot pool a task. Drop or rename one of the two."
-                )
-            coming = _joined(own, updates_of(trainer.updates, task), placed[task], merged)
-            merged.adopt(trainer, task, [*merged.updates, *coming])
-    return merged
+    with ExitStack() as stack:
+        new = out if out.folder.in_memory else stack.enter_context(new_folder(out.folder.path))
+        for model, part in track(list(zip(models, parts, strict=True)), "Merging"):
+            stack.enter_context(model.folder.reading([part.manifest.version]))
+            _add(merged, Trainer.resume(model, part.manifest), part, groups, head)
+        report = {
+            **Comparison([], None, None).after(merged.predictor()),
+            "unchecked": [*merged.tasks],
+        }
+        new.folder.point(head)
+        state, tasks = merged.learner.state(), ", ".join(merged.tasks)
+        store_version(new.folder, merged.manifest(1), state, report, tasks, "merge")
 
 
-def _groups(
-    merged: Trainer, part: Contribution, stated: Mapping[str, str]
-) -> dict[str, str | None]:
-    """Each of a model's tasks' group, as if the task had been taught after the merged ones."""
-    known, classes, latest = Groups(merged.updates), part.manifest.classes(), part.manifest.latest()
-    wanted = {spelling_key(task): group for task, group in stated.items()}
-    joins: dict[str, str] = {}
-    for task, group in zip(classes.tasks, classes.group_of, strict=True):
-        if (number := merged.classes.find_task(task)) is not None:
-            joins.setdefault(group, merged.classes.group_of[number])
-    for task, group in zip(classes.tasks, classes.group_of, strict=True):
-        own = updates_of(part.manifest.updates, task)
-        if spelling_key(task) in wanted:
-            joins[group] = known.named(wanted[spelling_key(task)])
-        elif group == task and group not in joins and not own[-1].group_stated:
-            if found := task if task in known else known.of_learned(own):
-                log.warning("%s joins the group %s. `groups=` can name another.", task, found)
-                joins[group] = found
-            elif merged.updates and any(update.anonymous for update in (*merged.updates, *own)):
-                log.info(
-                    "%s is taken to be about other slides than %s. If not, pass `groups=`.",
-                    task,
-                    listing(merged.classes.tasks),
-                )
-    return {task: joins.get(u.group or task, u.group) for task, u in latest.items()}
+def _add(
+    merged: Trainer, other: Trainer, part: Part, stated: Mapping[str, str], head: Head
+) -> None:
+    groups = _groups(merged.tasks, part.manifest, stated)
+    for name, coming in other.tasks.items():
+        own = merged.tasks.get(merged.classes.spelling(name))
+        if own and not merged.learner.pools_tasks:
+            raise HistoclError(
+                f"{part.name}: another of the models has the task {name} too, and the method"
+                f" {merged.recipe.method} cannot pool a task. Drop or rename one of the two."
+            )
+        if own and (own.operating_point or coming.operating_point):
+            log.warning(
+                "%s: its operating point no longer holds. Choose one at the next update.", name
+            )
+        step = sum(len(task.updates) for task in merged.tasks.values())
+        task, labels = _joined(own, replace(coming, group=groups[name]), step, head)
+        merged.know((merged.tasks | {task.name: task}).values())
+        merged.adopt(other, name, task.name, labels)
 
 
-def _joined(
-    own: Sequence[UpdateRecord], coming: Sequence[UpdateRecord], group: str | None, merged: Trainer
-) -> list[UpdateRecord]:
-    """A task's further updates, in the spelling of the ``own`` ones that came before."""
-    changes: dict[str, object] = {"version": 1, "group": own[-1].group if own else group}
-    if not own:
-        return [update.model_copy(update=changes) for update in coming]
-    task = own[-1].task
-    if own[-1].operating_point or coming[-1].operating_point:
-        log.warning("%s: its operating point no longer holds. Choose one at the next update.", task)
-
-    def name(label: str) -> str:
-        number = merged.classes.find(task, label)
-        return label if number is None else merged.classes.pairs[number][1]
-
-    changes |= {"task": task, "operating_point": None, "pooled": True}
-    return [
-        update.relabelled(name).model_copy(
-            update={**changes, "patients": own[-1].patients + update.patients}
+def _joined(own: Task | None, coming: Task, step: int, head: Head) -> tuple[Task, list[str]]:
+    """A task with the ``coming`` one's updates from ``step`` on, and that one's labels in it."""
+    task = own or replace(coming, id=secrets.token_hex(8), updates=(), ancestors=(), patients=0)
+    spelled = {spelling_key(label): label for label in reversed(task.labels)}
+    names = [spelled.get(spelling_key(label), label) for label in coming.labels]
+    labels, updates = tuple(dict.fromkeys([*task.labels, *names])), []
+    places = [labels.index(name) for name in names]
+    for number, update in enumerate(coming.updates, start=step):
+        counts = dict(zip(places, update.counts, strict=False))
+        known = range(max(len(own.labels) if own else 0, max(counts) + 1))
+        ledger = tuple(
+            entry if entry.label is None else replace(entry, label=places[entry.label])
+            for entry in update.ledger
+            # A test row taught nothing, but would bring an erased patient's id back.
+            if not (entry.role == "test" and head.has_forgotten(entry.case))
         )
-        for update in coming
-    ]
+        update = replace(update, counts=tuple(counts.get(n, 0) for n in known), ledger=ledger)
+        updates.append(replace(update, step=number, version=1, pooled=update.pooled or bool(own)))
+    joined = replace(
+        task,
+        labels=labels,
+        renamed=task.renamed | coming.renamed,
+        columns=tuple(dict.fromkeys([*task.columns, *coming.columns])),
+        operating_point=None if own else coming.operating_point,
+        scale=coming.scale or task.scale,
+        tissue=TissueChoice.joined([task.tissue, coming.tissue]),
+        patients=task.patients + coming.patients,
+        ancestors=(*task.ancestors, *coming.ancestors, coming.id),
+        updates=(*task.updates, *updates),
+    )
+    return joined, names
+
+
+def _groups(merged: Tasks, coming: Manifest, stated: Mapping[str, str]) -> dict[str, str]:
+    """Each of a model's tasks' group, as if the task had been taught after the merged ones."""
+    known, wanted = Groups(merged.values()), {spelling_key(t): g for t, g in stated.items()}
+    pooled, joins = (
+        {spelling_key(name): task.group for name, task in merged.items()},
+        dict[str, str](),
+    )
+    for name, task in coming.tasks.items():
+        if spelling_key(name) in pooled:
+            joins.setdefault(task.group, pooled[spelling_key(name)])
+    for name, task in coming.tasks.items():
+        if spelling_key(name) in wanted:
+            joins[task.group] = known.named(wanted[spelling_key(name)])
+        elif task.group == name and name not in joins and not task.group_stated:
+            if found := name if name in known.slides else known.to_join(task.updates):
+                log.warning("%s joins the group %s. `groups=` can name another.", name, found)
+                joins[name] = found
+            elif merged and any(u.anonymous for t in (task, *merged.values()) for u in t.updates):
+                advice = "%s is taken to be about other slides than %s. If not, pass `groups=`."
+                log.info(advice, name, listing(merged))
+    return {name: joins.get(task.group, task.group) for name, task in coming.tasks.items()}

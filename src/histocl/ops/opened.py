@@ -7,15 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from histocl.base.errors import HistoclError
+from histocl.data.fingerprint import Fingerprint
 from histocl.methods.catalogue import build_predictor
 from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Manifest, operating_points
+from histocl.store.manifest import Manifest
+from histocl.store.task import class_history
 
 if TYPE_CHECKING:
     from histocl.base.runtime import Runtime
     from histocl.methods.learner import Learner
-    from histocl.scoring.predictor import Predictor
+    from histocl.scoring.answers import Predictor
     from histocl.slides.encoders.encoder import Encoder
+
+DEFAULT_TILE_ENCODER = "resnet18-stages"
 
 
 class OpenModel:
@@ -36,7 +40,7 @@ class OpenModel:
 
     def predictor(self, manifest: Manifest) -> "Predictor":
         """A version, ready to answer. It runs no file that the model names."""
-        from histocl.scoring.predictor import Predictor
+        from histocl.scoring.answers import Predictor
 
         if not self._predictor or self._predictor[0] is not manifest:
             recipe = manifest.recipe
@@ -44,43 +48,57 @@ class OpenModel:
                 recipe.method, recipe.settings, recipe.features.width, recipe.seed, self.runtime
             )
             self.load(learner, manifest, resume=False)
-            points = operating_points(manifest.updates)
-            self._predictor = manifest, Predictor(learner, manifest.classes(), points)
+            points = {name: task.operating_point for name, task in manifest.tasks.items()}
+            self._predictor = manifest, Predictor(learner, manifest.classes, points)
         return self._predictor[1]
 
     def load(self, learner: "Learner", manifest: Manifest, resume: bool) -> None:
         """Give an untrained learner a version's state."""
-        from safetensors import SafetensorError
+        from histocl.methods.learner import checking
 
-        try:
-            learner.load_state(manifest.history(), self.folder.state(manifest), resume)
-        except (LookupError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
-            cause = str(error).partition("\n")[0][:200]
-            raise HistoclError(
-                f"{self.folder.path}: the tensors of version {manifest.version} do not fit its"
-                f" manifest ({cause}). Restore the model from a backup."
-            ) from error
+        history = list(class_history(manifest.tasks.values()))
+        with checking(f"{self.folder.path}: the tensors of version {manifest.version}"):
+            learner.load_state(history, self.folder.state(manifest), resume)
 
-    def encoder(self, model: Manifest | None, name: str | None, runtime: "Runtime") -> "Encoder":
-        """`load_encoder`, once."""
-        from histocl.ops.intake.cohort import load_encoder
+    def encoder(self, manifest: Manifest | None, name: str | None) -> "Encoder":
+        """For a new model the named encoder; or else the model's own, which may have moved."""
+        from histocl.slides.encoders.encoder import Encoder
 
-        if model is None:  # a folder's weights may have changed, and nothing would notice
-            return load_encoder(model, name, runtime)
-        if not self._encoder or self._encoder[0] != (model.recipe.features, name):
-            self._encoder = (model.recipe.features, name), load_encoder(model, name, runtime)
+        if manifest is None:  # a folder's weights may have changed, and nothing would notice
+            return Encoder(name or DEFAULT_TILE_ENCODER, self.runtime)
+        made = manifest.recipe.features
+        if not self._encoder or self._encoder[0] != (made, name):
+            self._encoder = (made, name), self._encoder_of(made, name)
         return self._encoder[1]
 
     @contextmanager
     def changing(self) -> Iterator[Manifest]:
         """Be the only writer of a model that exists and is no export; gives its current version."""
-        refuse_export(self.folder, self.folder.require())
-        with self.folder.writing():
+        self.refuse_export(self.folder.require())
+        with self.folder.files.locked():
             yield self.folder.require()
 
+    def refuse_export(self, manifest: Manifest | None) -> None:
+        """An export can be neither taught nor repaired."""
+        if manifest and manifest.exported:
+            use = "prediction and merging" if manifest.mergeable else "prediction only"
+            raise HistoclError(f"{self.folder.path} is an export, for {use}. Teach the original.")
 
-def refuse_export(folder: ModelFolder, manifest: Manifest) -> None:
-    """An export can be neither taught nor repaired."""
-    if manifest.exported:
-        use = "prediction and merging" if manifest.mergeable else "prediction only"
-        raise HistoclError(f"{folder.path} is an export, for {use}. Teach the original.")
+    def _encoder_of(self, made: Fingerprint, folder: str | None) -> "Encoder":
+        from histocl.slides.encoders.catalogue import split_name
+        from histocl.slides.encoders.encoder import Encoder
+
+        if made.encoder is None or made.revision is None:
+            raise HistoclError(
+                "The model learned from features that histocl did not extract, so it cannot embed"
+                " images in the same way. Give it feature files from the tool that made the others."
+            )
+        short, name = split_name(made.encoder)[0], folder or made.encoder
+        moved = short and not split_name(name)[0]  # a folder alone does not say how to pool
+        encoder = Encoder(f"{short}={name}" if moved else name, self.runtime, icc=made.icc)
+        if conflict := made.conflict(encoder.fingerprint):
+            raise HistoclError(
+                f"{name}: the encoder has {conflict[1]}, but the model learned with"
+                f" {conflict[0]}. Pass the folder of the original weights as `encoder=`."
+            )
+        return encoder

@@ -1,13 +1,14 @@
-"""What `learn` and `check` are given."""
+"""The arguments of `Model`'s longer methods, whose docstrings describe them."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from histocl.data.features import Features
+    from histocl.data.paths import PathLike
     from histocl.data.tables.read import TableLike
     from histocl.data.tables.sheet import Columns
 
@@ -15,14 +16,34 @@ if TYPE_CHECKING:
     Names = str | Sequence[str] | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class InputOptions:
+    """Where a table's rows find their inputs."""
+
+    features: Features | None = None
+    feature_key: str | None = None
+    encoder: str | None = None
+
+
 @dataclass(frozen=True)
-class LearnOptions:
-    """`Model.learn` describes each."""
+class TableOptions(InputOptions):
+    """A table, and how it is read."""
 
     table: TableLike
     _: KW_ONLY
-    features: Features | None = None
     tasks: Names = None
+    columns: Columns | None = None
+    splits: TableLike | None = None
+    slide_table: TableLike | None = None
+    skip_missing: bool = False
+    allow_leaks: bool = False
+    allow_shift: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnOptions(TableOptions):
+    """Of `learn` and `check`."""
+
     target: str | None = None
     group: str | None = None
     by_patient: bool = False
@@ -34,17 +55,55 @@ class LearnOptions:
     preset: str | None = None
     seed: int | None = None
     settings: Mapping[str, Any] | None = None
-    columns: Columns | None = None
-    splits: TableLike | None = None
-    slide_table: TableLike | None = None
-    feature_key: str | None = None
-    encoder: str | None = None
-    skip_missing: bool = False
     skip_learned: bool = False
-    allow_leaks: bool = False
     allow_loss: bool = False
-    allow_shift: bool = False
     renewed_consent: Names = None
     check_on: CheckTables | None = None
     max_drop: float | None = None
     report: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateOptions(TableOptions):
+    """Of `evaluate`."""
+
+    by: Names = None
+    predictive_values: bool = False
+    out: PathLike | None = None
+    report: PathLike | None = None
+    version: int | None = None
+
+
+@dataclass(frozen=True)
+class EmbedOptions:
+    """Inputs without labels, and how they are read."""
+
+    inputs: Features | Iterable[PathLike]
+    _: KW_ONLY
+    patients: TableLike | None = None
+    case_column: str | None = None
+    feature_key: str | None = None
+    mpp: float | None = None
+    slide_mpp: float | None = None
+    slide_list: TableLike | None = None
+    regions: PathLike | None = None
+    allow_shift: bool = False
+    encoder: str | None = None
+    version: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictOptions(EmbedOptions):
+    """Of `predict` and `predict_records`."""
+
+    task: Names = None
+    heatmaps: PathLike | None = None
+    deep_zoom: bool = True
+
+
+@dataclass(frozen=True)
+class Checks:
+    """The tables on which a repair's report scores the model, and their features."""
+
+    check_on: CheckTables | None = None
+    features: Features | None = None

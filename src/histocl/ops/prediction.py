@@ -1,164 +1,179 @@
 """`predict` and `embed`: a model's answers, and its summaries, for slides, features or tiles."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
 
-from histocl.base.errors import HistoclError, UsageError, listing, spelled
+from histocl.base.errors import HistoclError, UsageError, spelled
 from histocl.base.progress import log, track
-from histocl.data.features import Features
-from histocl.data.features.bags import LongBag, Tiles
-from histocl.data.paths import PathLike
-from histocl.data.problems import settle
+from histocl.data.classes import NO_CLASS, Classes
+from histocl.data.features.bags import Tiles, in_memory
+from histocl.data.features.coords import TileCoords
+from histocl.data.paths import as_list
+from histocl.data.problems import raise_or_warn
 from histocl.data.tables.rows import own_case
-from histocl.ops.answers import Prediction, PredictionList, describe
-from histocl.ops.intake.inputs import InputReader, Reading, ReadInput
+from histocl.methods.learner import Answer
+from histocl.ops.intake.reader import InputReader, ReadInput
 from histocl.ops.opened import OpenModel
-from histocl.slides.selection import Input
+from histocl.ops.options import EmbedOptions, PredictOptions
 from histocl.store.manifest import Manifest
 
 if TYPE_CHECKING:
-    from histocl.data.tables.read import TableLike
+    from pandas import DataFrame
+
+COLUMNS = ("slide_id", "task", "label", "probability", "status")
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The inputs that the user gave, and how to read them. `Model.predict` describes each."""
+@dataclass(frozen=True, kw_only=True)
+class Prediction:
+    """One task's answer for one input. ``probabilities`` has every class, by (task, label).
 
-    given: Features | Iterable[PathLike]
-    patients: "TableLike | None" = None
-    case_column: str | None = None
-    reading: Reading = Reading()  # noqa: RUF009 (it is frozen)
+    A number or survival task has a ``value`` in place of a label and probabilities. An
+    ``unfamiliar`` input, one whose ``strangeness`` is above 1, still has its best guess; an
+    ``error`` has only the ``error`` message. ``tile_scores`` is ``[N]``, and so is each label's
+    entry in ``class_tile_scores``. ``coords`` are the tiles' ``[N, 2]`` top-left corners in level-0
+    pixels. What a method or a file does not give is None.
+    """
 
-    def find(
-        self, model: OpenModel, manifest: Manifest, tasks: Sequence[str]
-    ) -> tuple[InputReader, list[tuple[str, list[Input]]]]:
-        """The reader, and each slide or patient with its inputs."""
-        load = partial(model.encoder, manifest, self.reading.encoder, model.runtime)
-        reader = InputReader(manifest, tasks, self.reading, load)
-        inputs = reader.find(self.given)
-        assumed = [task for task in manifest.assumed_encoder() if task in (tasks or [task])]
-        if assumed and any(each.slide and not each.features for each in inputs):
-            log.warning(
-                "The features of %s named no encoder, so that it was %s is an assumption.",
-                listing(assumed),
-                manifest.recipe.features.encoder,
-            )
-        if self.patients is None:
-            if self.case_column:
-                raise UsageError("`case_column=` is for the table of `patients=`. Name one.")
-            return reader, [(each.id, [each]) for each in inputs]
-        if manifest.recipe.inputs == "tiles":
-            raise UsageError("`patients=` joins a patient's slides, but the model learned tiles.")
-        from histocl.ops.intake.patients import by_patient
-
-        patients, problems = by_patient(inputs, self.patients, self.case_column)
-        settle(problems)
-        return reader, list(patients.items())
+    slide_id: str
+    status: Literal["ok", "unfamiliar", "error"]
+    task: str | None = None
+    label: str | None = None
+    probability: float | None = None
+    probabilities: dict[tuple[str, str], float] = field(default_factory=dict)
+    strangeness: float | None = None
+    tile_scores: np.ndarray | None = field(default=None, repr=False, compare=False)
+    coords: np.ndarray | None = field(default=None, repr=False, compare=False)
+    error: str | None = None
+    value: float | None = None
+    class_tile_scores: dict[str, np.ndarray] | None = field(default=None, repr=False, compare=False)
 
 
 def predict(
-    model: OpenModel,
-    selection: Selection,
-    tasks: Sequence[str],
-    version: int | None,
-    heatmaps: Path | None,
-    deep_zoom: bool,
-) -> PredictionList:
-    """An input that fails has the status ``error``, and the others go on."""
-    manifest = model.folder.require(version)
-    predictor = model.predictor(manifest)
-    classes = predictor.classes
-    told = list(dict.fromkeys(map(classes.require_task, tasks)))
+    model: OpenModel, manifest: Manifest, options: PredictOptions, tiles: bool
+) -> Iterator[Prediction]:
+    """With tile scores if ``tiles``. An input that fails has the status ``error``."""
+    predictor, classes = model.predictor(manifest), manifest.classes
+    told = list(dict.fromkeys(map(classes.require_task, as_list(options.task))))
     names = [classes.tasks[number] for number in told]
-    if not (heatmaps or deep_zoom):
+    if not (options.heatmaps or options.deep_zoom):
         raise UsageError("`deep_zoom=False` is for `heatmaps=`. Name a folder, or leave it out.")
-    reader, cases = selection.find(model, manifest, names)
-    unjoined = _unjoined(manifest, selection, [name for name, _ in cases])
+    reader = InputReader(model, manifest, names, options)
+    cases = reader.find()
+    unjoined = {} if options.patients is not None else _unjoined(manifest, [n for n, _ in cases])
     if refused := [unjoined[task] for task in names if task in unjoined]:
         raise UsageError(refused[0])
-    if unjoined.keys() == set(classes.tasks):
+    if unjoined.keys() == manifest.tasks.keys():
         raise UsageError(unjoined[classes.tasks[0]])
-    pictures = None
-    if heatmaps:
+    pictures, said = None, set()
+    if options.heatmaps:
         from histocl.ops.heatmaps import Heatmaps
 
-        inputs = [each for _, own in cases for each in own]
-        pictures = Heatmaps(heatmaps, manifest, predictor.learner, inputs, deep_zoom)
-    predictions, said = PredictionList(), set()
-    predictions.classes = classes
+        folder, inputs = Path(options.heatmaps), [each for _, own in cases for each in own]
+        pictures = Heatmaps(folder, manifest, predictor.learner, inputs, options.deep_zoom)
     for name, own in track(cases, "Predicting"):
         try:
             read = [reader.read(each) for each in own]
+            answers = predictor.answer(_joined(read), told, tiles or bool(pictures))
             coords = None if read[1:] else read[0].coords
-            found = [
-                describe(name, answer, classes, coords)
-                for answer in predictor.answers(_joined(read), told)
-            ]
+            found = [_describe(name, answer, classes, coords) for answer in answers]
         except Exception as error:  # noqa: BLE001 (a library's fault, too, costs one input only)
-            read, found = [], [_failed(name, None, _cause(name, error))]
+            cause = f"{name}: it could not be classified ({type(error).__name__}: {error})."
+            cause = str(error) if isinstance(error, HistoclError) else cause
+            read, found = [], [Prediction(slide_id=name, status="error", error=cause)]
         for place, task in ((n, each.task) for n, each in enumerate(found) if each.task):
             faults = (reader.misfit(i.id, r, task) for i, r in zip(own, read, strict=True))
-            if fault := unjoined.get(task) or next(filter(None, faults), None):
-                found[place] = _failed(name, task, spelled(fault))
+            if fault := spelled(unjoined.get(task) or next(filter(None, faults), "")):
+                found[place] = Prediction(slide_id=name, task=task, status="error", error=fault)
         for message in (each.error for each in found if each.error and each.error not in said):
             log.error("%s", message)
             said.add(message)
-        predictions += found
         if pictures:
             pictures.add_case(own, found, read)
-    settle(reader.compatibility.doubts)
+        yield from found
+    raise_or_warn(reader.compatibility.doubts)
     if pictures:
         pictures.finish(names)
-    return predictions
 
 
-def embed(
-    model: OpenModel, selection: Selection, version: int | None
-) -> tuple[list[str], np.ndarray]:
-    """Each slide's or patient's id, and their ``[B, F]`` summaries. A bad input is an error."""
-    manifest = model.folder.require(version)
-    learner = model.predictor(manifest).learner
-    reader, cases = selection.find(model, manifest, [])
-    rows = []
+def prediction_table(model: OpenModel, options: PredictOptions) -> list[list[object]]:
+    """The header, then a row for each prediction. No slide's tile scores are kept."""
+    manifest = model.folder.require(options.version)
+    pairs = manifest.classes.answerable.values()
+    last = ["value"] if manifest.classes.targets else []
+    rows: list[list[object]] = [[*COLUMNS, *map("/".join, pairs), *last]]
+    for found in predict(model, manifest, options, tiles=False):
+        first, rest = ([getattr(found, name) for name in names] for names in (COLUMNS, last))
+        rows.append([*first, *map(found.probabilities.get, pairs), *rest])
+    return rows
+
+
+def prediction_frame(model: OpenModel, options: PredictOptions) -> "DataFrame":
+    """`prediction_table`, with NaN for a number that a row does not have."""
+    import pandas as pd
+
+    header, *rows = prediction_table(model, options)
+    texts = {COLUMNS.index(name) for name in ("slide_id", "task", "label", "status")}
+    columns = {
+        place: list(cells) if place in texts else np.array(cells, dtype=float)
+        for place, cells in enumerate(zip(*rows, strict=True))
+    }
+    return pd.DataFrame(columns).set_axis(header, axis=1)
+
+
+def embed(model: OpenModel, options: EmbedOptions) -> "DataFrame":
+    """Each slide's or patient's summary. A bad input is an error."""
+    import pandas as pd
+
+    manifest = model.folder.require(options.version)
+    learner, reader = model.predictor(manifest).learner, InputReader(model, manifest, [], options)
+    cases, rows = reader.find(), []
     for _, own in track(cases, "Embedding"):
-        features = learner.read(_joined([reader.read(each) for each in own]))(None).features
-        assert features is not None
-        rows.append(features.float().numpy())
-    settle(reader.compatibility.doubts)
-    return [name for name, _ in cases], np.stack(rows)
+        (answer,) = learner.read([_joined([reader.read(each) for each in own])])(None)
+        rows.append(np.asarray(answer.features, np.float32))
+    raise_or_warn(reader.compatibility.doubts)
+    return pd.DataFrame(np.stack(rows), pd.Index([name for name, _ in cases], name="slide_id"))
 
 
-def _unjoined(manifest: Manifest, selection: Selection, ids: Sequence[str]) -> dict[str, str]:
+def _describe(name: str, answer: Answer, classes: Classes, coords: TileCoords | None) -> Prediction:
+    numbers = answer.probabilities, answer.tile_scores, torch.tensor(answer.value or 0.0)
+    if not all(each.isfinite().all() for each in numbers if each is not None):
+        raise HistoclError(f"{name}: the features are too large to compute with. Check the file.")
+    if answer.choice == NO_CLASS:
+        raise HistoclError(f"{name}: greedy decoding spelled no class that the model knows.")
+    (task, label), shares = classes.pairs[answer.choice], answer.probabilities.tolist()
+    of_class, maps = answer.choice in classes.answerable, None
+    if answer.class_tile_scores is not None:
+        maps = dict(zip(classes.labels(task), answer.class_tile_scores.numpy().T, strict=True))
+    return Prediction(
+        slide_id=name,
+        status="unfamiliar" if (answer.strangeness or 0) > 1 else "ok",
+        task=task,
+        label=label if of_class else None,
+        probability=shares[answer.choice] if of_class else None,
+        probabilities={pair: shares[n] for n, pair in classes.answerable.items() if of_class},
+        strangeness=answer.strangeness,
+        tile_scores=None if answer.tile_scores is None else answer.tile_scores.numpy(),
+        coords=coords.corners if coords and not coords.in_microns else None,
+        value=answer.value,
+        class_tile_scores=maps,
+    )
+
+
+def _unjoined(manifest: Manifest, ids: Sequence[str]) -> dict[str, str]:
     """For each task that is taught by patient, why it cannot answer these slides one by one."""
-    cases = {own_case(name) for name in ids} - set(ids)  # which only TCGA's barcodes give
-    if selection.patients is not None or len(ids) in (1, len(cases)):
-        return {}
+    cases = {own_case(name) for name in ids} - set(ids)  # which only barcodes give
     return {
-        task: f"{task} was taught by patient, so it answers a patient's slides together. Name a"
+        name: f"{name} was taught by patient, so it answers a patient's slides together. Name a"
         " table of slide_id and case_id with `patients=`."
-        for task, update in manifest.latest().items()
-        if update.by_patient
+        for name, task in manifest.tasks.items()
+        if task.by_patient and len(ids) not in (1, len(cases))
     }
 
 
 def _joined(read: Sequence[ReadInput]) -> Tiles:
-    bags = [each.tiles for each in read]
-    if not bags[1:]:
-        return bags[0]
-    return torch.cat([bag.whole() if isinstance(bag, LongBag) else bag for bag in bags])
-
-
-def _failed(name: str, task: str | None, message: str) -> Prediction:
-    return Prediction(slide_id=name, task=task, status="error", error=message)
-
-
-def _cause(name: str, error: Exception) -> str:
-    if isinstance(error, HistoclError):
-        return str(error)
-    return f"{name}: it could not be classified ({type(error).__name__}: {error})."
+    return torch.cat([in_memory(each.tiles) for each in read]) if read[1:] else read[0].tiles

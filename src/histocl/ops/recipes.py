@@ -1,68 +1,61 @@
 """What is fixed when a model is created: the user's choices for a new one, else the model's own."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from histocl.base.errors import HistoclError
 from histocl.data.fingerprint import Fingerprint
-from histocl.data.problems import Problem, error, settle
+from histocl.data.problems import Problem, error, raise_or_warn
 from histocl.methods.catalogue import PANEL, change_settings, is_file, resolve_settings
+from histocl.ops.options import LearnOptions
 from histocl.store.manifest import MOST_WIDTH, Manifest, Recipe
 
 _TEXT_TOWER = "memory.text_tower"
 
 
-@dataclass(frozen=True)
-class RecipeChoices:
-    """What the user asked for. ``method`` is a name, or the path of a strategy's file."""
+def method_to_build(options: LearnOptions, model: Manifest | None, to_run: bool) -> str:
+    """A name, or the path of a strategy's file. A file that only the model names is never run."""
+    if options.method:
+        return options.method if is_file(options.method) else options.method.lower()
+    if model and to_run and is_file(model.recipe.method):
+        raise HistoclError(
+            f"The model learns with the strategy in {model.recipe.method}. histocl runs only a"
+            " file that you name: pass its path as `method=`."
+        )
+    return model.recipe.method if model else PANEL
 
-    method: str | None = None
-    preset: str | None = None
-    seed: int | None = None
-    settings: Mapping[str, Any] | None = None
 
-    def method_for(self, model: Manifest | None, to_run: bool = True) -> str:
-        """The method to build. A file that only the model names is never run."""
-        if self.method:
-            return self.method if is_file(self.method) else self.method.lower()
-        if model and to_run and is_file(model.recipe.method):
-            raise HistoclError(
-                f"The model learns with the strategy in {model.recipe.method}. histocl runs only a"
-                " file that you name: pass its path as `method=`."
-            )
-        return model.recipe.method if model else PANEL
-
-    def fixed(self, model: Manifest | None, method: str, pixels: bool) -> dict[str, Any]:
-        """Method, preset, seed and settings: the user's for a new model, else the model's own."""
-        changes = self.settings or {}
-        name, preset = Path(method).name, self.preset and self.preset.lower()
-        if model is None:
-            preset = preset or "default"
-            settings = resolve_settings(method, preset, changes, pixels)
-            return {"method": name, "preset": preset, "seed": self.seed or 0, "settings": settings}
-        fixed = model.recipe.model_dump(include={"method", "preset", "seed", "settings"})
-        _refuse_changes({"method": name, "preset": preset, "seed": self.seed}, fixed)
-        if changes:
-            own, changed = (change_settings(method, fixed["settings"], c) for c in ({}, changes))
-            _refuse_changes({name: changed[name] for name in changes}, own)
-        return fixed
+def fixed_choices(
+    options: LearnOptions, model: Manifest | None, method: str, pixels: bool
+) -> dict[str, Any]:
+    """Method, preset, seed and settings. Refuses any that differ from an existing model's."""
+    changes, preset = options.settings or {}, options.preset and options.preset.lower()
+    given = {"method": Path(method).name, "preset": preset, "seed": options.seed}
+    wanted = {name: value for name, value in given.items() if value is not None}
+    if model is None:
+        settings = resolve_settings(method, preset or "default", changes, pixels)
+        return {"preset": "default", "seed": 0, **wanted, "settings": settings}
+    fixed = model.recipe.model_dump(include={"method", "preset", "seed", "settings"})
+    _refuse_changes(wanted, fixed)
+    if changes:
+        own, changed = (change_settings(method, fixed["settings"], c) for c in ({}, changes))
+        _refuse_changes({name: changed[name] for name in changes}, own)
+    return fixed
 
 
 def new_recipe(
-    fixed: Mapping[str, Any], inputs: str, features: Fingerprint, chosen: Mapping[str, Any]
+    fixed: Mapping[str, Any], noun: str, features: Fingerprint | None, chosen: Collection[str]
 ) -> Recipe:
-    """A new model's. It uses the encoder's paired text tower, unless one was ``chosen``."""
-    settle(too_wide(features))
+    """For slides or tiles. It uses the encoder's paired text tower, unless one was ``chosen``."""
     settings = dict(fixed["settings"])
-    if _TEXT_TOWER in settings.keys() - chosen.keys():
+    raise_or_warn(too_wide(features))
+    if features and _TEXT_TOWER in settings and _TEXT_TOWER not in chosen:
         from histocl.slides.encoders.encoder import text_tower
 
         settings[_TEXT_TOWER] = text_tower(features)
-    return Recipe.model_validate(
-        {**fixed, "settings": settings, "inputs": inputs, "features": features}
-    )
+    found = {"settings": settings, "inputs": f"{noun}s", "features": features}
+    return Recipe.model_validate({**fixed, **found})
 
 
 def too_wide(features: Fingerprint | None) -> list[Problem]:
@@ -76,8 +69,7 @@ def too_wide(features: Fingerprint | None) -> list[Problem]:
 
 def _refuse_changes(wanted: Mapping[str, Any], fixed: Mapping[str, Any]) -> None:
     for name, value in wanted.items():
-        is_wish = value is not None or "." in name  # for a setting, None is a value
-        if is_wish and value != fixed[name]:
+        if value != fixed[name]:
             raise HistoclError(
                 f"The model was created with {name} {fixed[name]}, which cannot change to {value}."
                 " Leave it out, or create another model."

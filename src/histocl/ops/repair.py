@@ -1,140 +1,166 @@
-"""`drop`, and the rollback of one task: each makes a new version from stored parts."""
+"""`drop`, `rename` and the rollback of one task: each makes a new version from stored parts."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from histocl.base.errors import HistoclError, UsageError, listing
+from histocl.data.classes import spelling_key
+from histocl.data.tables.rows import tidy_label, tidy_name
 from histocl.ops.comparison import Comparison
-from histocl.ops.eval_sets import EvalSets
-from histocl.ops.intake.check_tables import named_tables
+from histocl.ops.eval_sets import EvalSets, named_tables
+from histocl.ops.info import write_card
+from histocl.ops.intake.cohort import Cohort
+from histocl.ops.intake.consent import Consent
 from histocl.ops.intake.groups import Groups, regrouped
-from histocl.ops.joining import Inputs
 from histocl.ops.opened import OpenModel
-from histocl.ops.reports import Report
-from histocl.ops.storing import store_version
-from histocl.ops.training import Trainer, now
-from histocl.scoring.predictor import Predictor
-from histocl.store.manifest import (
-    Action,
-    Change,
-    Manifest,
-    UpdateRecord,
-    ledger_of,
-    trained_digests,
-    updates_of,
-)
+from histocl.ops.options import Checks, InputOptions
+from histocl.ops.training import Trainer, store_version
+from histocl.scoring.answers import Predictor
+from histocl.store.manifest import Action, Manifest, Report
+from histocl.store.migration import WHY_IDS_ONLY
+from histocl.store.task import Task, Tasks, by_name, in_order
+
+Changes = Mapping[str, tuple[Task, Trainer, str] | None]
+"""By name: a task as it is to be, with the trainer that has its weights and its name there."""
 
 
-@dataclass(frozen=True)
-class Checks:
-    """The tables on which a repair's report scores the model, and where their inputs are."""
-
-    tables: object = None
-    inputs: Inputs = Inputs()  # noqa: RUF009 (it is frozen)
-
-    def compare(
-        self,
-        model: OpenModel,
-        manifest: Manifest,
-        before: Predictor,
-        after: Predictor,
-        updates: Sequence[UpdateRecord],
-    ) -> Report:
-        """``manifest`` is the version ``before``, and ``updates`` are those of the one after."""
-        tables = named_tables(self.tables)
-        if self.inputs.features is not None and not tables:
-            raise UsageError(
-                "`features=` is for the tables of `check_on=`. Name one, or leave it out."
-            )
-        by_patient = {update.task for update in updates if update.by_patient}
-        met = [*manifest.updates, *updates]
-        sets = EvalSets(after.classes, ledger_of(met), trained_digests(met), by_patient)
-        layouts = [(update.task, update.columns) for update in updates]
-        sets.add_tables(tables, layouts, lambda table: self.inputs.join(table, model, manifest))
-        return Comparison(sets.sets, before).after(after)
-
-
-def drop(model: OpenModel, task: str, checks: Checks) -> int:
+def drop(model: OpenModel, name: str, checks: Checks) -> int:
     """A version that is as if the task had never been taught."""
     with model.changing() as current:
-        classes = current.classes()
-        task = classes.tasks[classes.require_task(task)]
-        if classes.tasks == [task]:
+        name = current.task(name).name
+        if len(current.tasks) == 1:
             raise HistoclError(
-                f"{task} is the model's only task. Delete the model's folder instead."
+                f"{name} is the model's only task. Delete the model's folder instead."
             )
-        require_independent(model, current, "drop a task", [task])
-        trainer = without_tasks(model, current, [task])
-        return store_change(model, current, trainer, "drop", task, checks)
+        require_independent(model, current, "drop a task", [name])
+        return store_change(
+            model, current, changed(model, current, {name: None}), "drop", name, checks
+        )
 
 
-def without_tasks(model: OpenModel, manifest: Manifest, tasks: Sequence[str]) -> Trainer:
-    """A version's trainer, as if these tasks had never been taught."""
-    return with_changed_tasks(Trainer.resume(model, manifest), dict.fromkeys(tasks))
-
-
-def with_changed_tasks(trainer: Trainer, changes: Mapping[str, Trainer | None]) -> Trainer:
-    """`Trainer.with_tasks`, with the groups that the tasks would have formed in that state."""
-    changed = trainer.with_tasks(changes)
-    if (updates := regrouped(trainer.updates, changed.updates, changes)) == changed.updates:
-        return changed
-    changed.updates = updates
-    return changed.with_tasks({})
-
-
-def restore_task(model: OpenModel, version: int, task: str, checks: Checks) -> int:
+def restore_task(model: OpenModel, version: int, name: str, checks: Checks) -> int:
     """A version with one task as it was in another version, and the others as they are."""
     with model.changing() as current:
         old = model.folder.require(version)
-        then, task = _names(old, current, task)
-        require_independent(model, current, "roll back one task", [task])
+        then, now = (m.tasks.get(m.classes.spelling(name)) for m in (old, current))
+        then = then or next(
+            (task for task in old.tasks.values() if now and task.id == now.id), None
+        )
+        if not then:
+            raise HistoclError(
+                f"Version {old.version} has no task '{name}'. It knows:"
+                f" {listing(old.tasks, 20)}. `histocl.drop()` removes a task."
+            )
+        now = now or next((task for task in current.tasks.values() if task.id == then.id), None)
+        require_independent(model, current, "roll back one task", [(now or then).name])
         if conflict := current.recipe.features.conflict(old.recipe.features):
             raise HistoclError(
                 f"Version {version} learned from features with {conflict[1]}, and the current one"
                 f" with {conflict[0]}. Roll back the whole model instead."
             )
-        # The others get names that no task can have, since one of them may have had this one's.
-        names = {name: task if name == then else f"{name}\0" for name in old.latest()}
-        updates = [
-            u.model_copy(update={"task": names[u.task], "group": u.group or u.task})
-            for u in old.updates
-        ]
-        restored = Trainer.resume(model, old.model_copy(update={"updates": updates}))
-        group = _group_now(old, then, current, task)
-        restored.updates = [u.model_copy(update={"group": group}) for u in restored.updates]
-        trainer = with_changed_tasks(Trainer.resume(model, current), {task: restored})
-        return store_change(model, current, trainer, "rollback", task, checks)
-
-
-def _names(old: Manifest, current: Manifest, task: str) -> tuple[str, str]:
-    """A task's name then and now, given either. Its first update tells it across a rename."""
-
-    def starts(manifest: Manifest) -> dict[str, object]:
-        return {u.task: (u.version, u.created, u.contribution) for u in reversed(manifest.updates)}
-
-    before, after = starts(old), starts(current)
-    then, now = old.classes().spelling(task), current.classes().spelling(task)
-    if then not in before:
-        then = next((name for name, start in before.items() if start == after.get(now)), "")
-    elif now not in after:
-        gone = (name for name in after if name not in before)
-        now = next((name for name in gone if after[name] == before[then]), then)
-    if not then:
-        raise HistoclError(
-            f"Version {old.version} has no task '{task}'. It knows:"
-            f" {listing(old.classes().tasks, 20)}. `histocl.drop()` removes a task."
+        task = _in_place_of(now, then) if now else _added_back(then, old, current)
+        trainer = changed(
+            model, current, {task.name: (task, Trainer.resume(model, old), then.name)}
         )
-    return then, now
+        return store_change(model, current, trainer, "rollback", task.name, checks)
 
 
-def _group_now(old: Manifest, then: str, current: Manifest, task: str) -> str | None:
-    """A restored task's group, which may have been renamed since."""
-    if now := current.latest().get(task):
-        return now.group
-    own = updates_of(old.updates, then)
-    if own[-1].group_stated and not old.classes().grouped_with(old.classes().tasks.index(then))[1:]:
-        return own[-1].group
-    return Groups(current.updates).of_learned(own) or own[-1].group
+def _in_place_of(now: Task, then: Task) -> Task:
+    """It keeps today's name, group and place in the order."""
+    shift = now.updates[0].step - then.updates[0].step
+    updates = tuple(replace(update, step=update.step + shift) for update in then.updates)
+    return replace(then, id=now.id, name=now.name, group=now.group, updates=updates)
+
+
+def _added_back(then: Task, old: Manifest, current: Manifest) -> Task:
+    """A task that was dropped. Its group may have been renamed since."""
+    alone = sum(task.group == then.group for task in old.tasks.values()) == 1
+    found = (
+        None
+        if then.group_stated and alone
+        else Groups(current.tasks.values()).to_join(then.updates)
+    )
+    return replace(then, group=found or then.group)
+
+
+def rename(model: OpenModel, old: str, new: str, checks: Checks) -> int:
+    """``old`` is a task, or ``task/label``. An export can be renamed too, so that it can merge."""
+    folder, old, new = model.folder, tidy_name(str(old)), tidy_name(str(new))
+    folder.require()
+    with folder.files.locked():
+        current = folder.require()
+        if current.classes.find_task(old) is None:
+            task = _with_label_renamed(current, old, new)
+            name, tasks = task.name, current.tasks | {task.name: task}
+        else:
+            name, tasks = new, by_name(_with_task_renamed(current.tasks, current.task(old), new))
+        if (before := model.predictor(current)).learner.reads_names:
+            raise HistoclError(
+                f"The method {current.recipe.method} has learned the words of its tasks and labels,"
+                " so they cannot be renamed. Teach a new model with the right names."
+            )
+        renamed = replace(
+            current, version=folder.next_number(), parent=current.version, tasks=tasks
+        )
+        points = {task.name: task.operating_point for task in tasks.values()}
+        same = Predictor(before.learner, renamed.classes, points)
+        report = _compare(model, renamed, same, same, tasks, checks)
+        if current.exported:  # its card goes first, so that a kill leaves the rename still to do
+            renamed = folder.write(renamed, {})
+            folder.point(card=None)
+            folder.point(version=renamed.version, card=write_card(model, renamed, None))
+        else:
+            store_version(folder, renamed, {}, report, name, "rename")
+        return renamed.version
+
+
+def _with_task_renamed(tasks: Tasks, task: Task, new: str) -> Iterator[Task]:
+    """A group that is named after the task follows it, unless another group has that name."""
+    _require_new(task.name, new, tasks, "a task")
+    follows = task.group == task.name and all(other.group != new for other in tasks.values())
+    for other in tasks.values():
+        group = new if follows and other.group == task.group else other.group
+        yield replace(other, name=new if other is task else other.name, group=group)
+
+
+def _with_label_renamed(current: Manifest, old: str, new: str) -> Task:
+    names = {"/".join(pair): pair for pair in current.classes.answerable.values()}
+    like = (pair for name, pair in names.items() if spelling_key(name) == spelling_key(old))
+    if not (pair := names.get(old) or next(like, None)):
+        raise HistoclError(
+            f"The model has no task or class '{old}'. Name a task, or task/label: "
+            f"{listing([*current.tasks, *names], 30)}."
+        )
+    task, label = current.tasks[pair[0]], pair[1]
+    for other in current.tasks:  # the new name may be written as task/label too
+        if new.casefold().startswith(f"{other.casefold()}/"):
+            if other != task.name:
+                raise HistoclError(
+                    f"A class cannot move from {task.name} to {other}. Teach it there."
+                )
+            new = new[len(other) + 1 :]
+            break
+    _require_new(label, new := tidy_label(new), task.labels, "a class")
+    return task.with_labels([new if each == label else each for each in task.labels])
+
+
+def _require_new(old: str, new: str, names: Collection[str], kind: str) -> None:
+    if not new or new == old:
+        raise UsageError(f"Give '{old}' a new name that is not empty, and no word for unknown.")
+    if spelling_key(new) in (spelling_key(name) for name in names if name != old):
+        raise HistoclError(
+            f"The model has {kind} '{new}' already, and a rename cannot make two into one. Correct"
+            " the table, and teach the task afresh: `histocl.learn()` with `replace=True`."
+        )
+
+
+def changed(model: OpenModel, manifest: Manifest, changes: Changes) -> Trainer:
+    """A version's trainer with some tasks changed or gone, and its groups formed anew."""
+    coming = [change for change in changes.values() if change]
+    kept = (task for name, task in manifest.tasks.items() if name not in changes)
+    tasks = regrouped(manifest.tasks, by_name([*kept, *(task for task, *_ in coming)]), changes)
+    sources = {task.id: (trainer, name) for task, trainer, name in coming}
+    return Trainer.resume(model, manifest).with_tasks(tasks, sources)
 
 
 def store_change(
@@ -142,31 +168,51 @@ def store_change(
 ) -> int:
     """Store the trainer as the version after ``current``, with a report."""
     before, after = model.predictor(current), trainer.predictor()
-    report = checks.compare(model, current, before, after, trainer.updates)
-    change = Change(action=action, task=task, created=now())
-    return store_version(model.folder, trainer, current, report, change).version
+    report = _compare(model, current, before, after, trainer.tasks, checks)
+    manifest = trainer.manifest(model.folder.next_number(), current)
+    return store_version(
+        model.folder, manifest, trainer.learner.state(), report, task, action
+    ).version
+
+
+def _compare(
+    model: OpenModel,
+    old: Manifest,
+    before: Predictor,
+    after: Predictor,
+    tasks: Tasks,
+    checks: Checks,
+) -> Report:
+    if checks.features is not None and not named_tables(checks.check_on):
+        raise UsageError("`features=` is for the tables of `check_on=`. Name one, or leave it out.")
+    sets, inputs = (
+        EvalSets(old.tasks, tasks, Consent(model.folder.head())),
+        InputOptions(features=checks.features),
+    )
+    sets.add_tables(checks.check_on, lambda table: Cohort(table, inputs, model, old))
+    return Comparison(sets.sets, before, gate=None).after(after)
 
 
 def require_independent(
-    model: OpenModel, manifest: Manifest, wish: str, tasks: Sequence[str]
+    model: OpenModel, manifest: Manifest, action: str, tasks: Sequence[str]
 ) -> None:
-    """Refuse to ``wish`` where tasks share what they learned, and say what would do instead."""
+    """Refuse an ``action`` on some tasks if the model's tasks share what they learned."""
     if model.predictor(manifest).learner.independent:
         return
-    first = next((n for n, update in enumerate(manifest.updates) if update.task in tasks), 0)
+    updates = in_order(manifest.tasks.values())
+    first = next((n for n, (task, _) in enumerate(updates) if task.name in tasks), 0)
     way = "Teach a new model"
-    if first and (clean := manifest.updates[first - 1].version) in model.folder.numbers():
+    if first and (clean := updates[first - 1][1].version) in model.folder.numbers():
         way = (
             f"Roll back to version {clean} and teach the later updates again, or teach a new model"
         )
     raise HistoclError(
-        f"{model.folder.path} cannot {wish} exactly, because its tasks share what they learned:"
+        f"{model.folder.path} cannot {action} exactly, because its tasks share what they learned:"
         f" {why_shared(manifest)}. {way}; with the default method, a new model can do this."
     )
 
 
 def why_shared(manifest: Manifest) -> str:
     """Why a model's tasks are not independent."""
-    if manifest.began_in_format_1:
-        return f"it began as a {manifest.recipe.method} model of format 1"
-    return f"that is how the method {manifest.recipe.method} learns, with this model's settings"
+    method = f"that is how the method {manifest.recipe.method} learns, with this model's settings"
+    return WHY_IDS_ONLY if manifest.ids_only else method

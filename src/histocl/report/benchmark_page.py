@@ -27,16 +27,16 @@ def benchmark_page(results: Mapping[str, Any]) -> tuple[str, dict[str, bytes]]:
     """The page for the content of a ``results.json``, and its figures as PDF and SVG, by name."""
     files: dict[str, bytes] = {}
 
-    def keep(scenario: str, folds: str, name: str, draw: Callable[[], Figure]) -> bytes:
+    def keep(scenario: str, folds: str | None, name: str, draw: Callable[[], Figure]) -> bytes:
         number = [table.title for table in tables].index(scenario) + 1
-        stem = f"scenario-{number}-{folds}{name}"
+        stem = f"scenario-{number}-by-{folds}-{name}" if folds else f"scenario-{number}-{name}"
         png, files[f"{stem}.pdf"], files[f"{stem}.svg"] = saved(draw, "png", "pdf", "svg")
         return png
 
     tables = main_tables(results)
     summaries = [(t, keep(t.title, "", "scores", partial(_draw_intervals, t))) for t in tables]
     sections = [
-        _section(s, results, partial(keep, s["scenario"], f"by-{s['folds']}-" * bool(s["folds"])))
+        _section(s, results, partial(keep, s["scenario"], s["folds"]))
         for s in results["scenarios"]
         if s["methods"]
     ]

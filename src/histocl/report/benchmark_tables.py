@@ -56,7 +56,8 @@ def main_tables(results: Mapping[str, Any]) -> list[MainTable]:
         columns = [(section, name) for name in sections[0]["main"] for section in sections]
         tries = {n: found["tries"] for each in sections for n, found in each["methods"].items()}
         titles = [
-            f"by {section['folds']}: " * (section["name"] != title) + score_title(name, section)
+            ("" if section["name"] == title else f"by {section['folds']}: ")
+            + score_title(name, section)
             for section, name in columns
         ]
         rows = {method: [_cell(*column, method) for column in columns] for method in tries}

@@ -12,19 +12,16 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from histocl.data.classes import Classes
 from histocl.data.targets import ValueTarget, find_target
 from histocl.data.targets.base import Spread
-from histocl.report import wording
 from histocl.report.figures import as_png
 from histocl.report.pages import render
 from histocl.report.wording import MODE_TITLES
-from histocl.scoring.evaluations import SMALL, ScoredTask
-from histocl.scoring.metrics import reliability
-from histocl.scoring.predictions import Predictions
-from histocl.scoring.predictor import Predictor
+from histocl.scoring.answers import Answers, ByMode, Predictor
+from histocl.scoring.metrics import SMALL, reliability
 
 
 def evaluation_page(
     evaluation: Mapping[str, Any],
-    tasks: Mapping[str, ScoredTask],
+    tasks: Mapping[str, ByMode],
     model: Predictor,
     about: Mapping[str, str],
     notes: Sequence[str],
@@ -35,17 +32,16 @@ def evaluation_page(
         number = model.classes.require_task(task)
         if isinstance(target := find_target(model.classes.target_of[number]), ValueTarget):
             spread = model.learner.value_spread(number)
-            pictures[task] = _draw_values(target, own.told.by_patient(), spread)
+            pictures[task] = _draw_values(target, own["task_il"].by_patient(model), spread)
         else:
-            pictures[task] = _draw_curves((own.untold, own.told), model.classes)
-            classed.append((own.untold, own.told))
-    pooled = [Predictions.join(side) for side in zip(*classed, strict=True)]
+            pictures[task] = _draw_curves([*own.values()], model.classes)
+            classed.append([*own.values()])
+    pooled = [Answers.join(side) for side in zip(*classed, strict=True)]
     return render(
         "evaluation.html",
         evaluation=evaluation,
         about=about,
         notes=notes,
-        wording=wording,
         small=SMALL,
         pictures=pictures,
         calibration=_draw_calibration(pooled) if pooled else None,
@@ -53,7 +49,7 @@ def evaluation_page(
 
 
 @as_png
-def _draw_curves(both: Sequence[Predictions], classes: Classes) -> Figure:
+def _draw_curves(both: Sequence[Answers], classes: Classes) -> Figure:
     """Each class's ROC curves and its precision-recall curve, then the calibration."""
     present = np.unique(both[1].truth)
     if len(present) < 2:
@@ -77,7 +73,7 @@ def _draw_curves(both: Sequence[Predictions], classes: Classes) -> Figure:
     return figure
 
 
-def _calibration_alone(both: Sequence[Predictions]) -> Figure:
+def _calibration_alone(both: Sequence[Answers]) -> Figure:
     """How often answers of each confidence are right."""
     figure = Figure((3.7, 3.6), layout="constrained")
     _reliability(figure.subplots(), both)
@@ -88,17 +84,16 @@ _draw_calibration = as_png(_calibration_alone)
 
 
 @as_png
-def _draw_values(target: ValueTarget, found: Predictions, spread: Spread) -> Figure:
+def _draw_values(target: ValueTarget, found: Answers, spread: Spread) -> Figure:
     """The target's own picture."""
     figure = Figure(layout="constrained")
     target.draw(figure, found.values, found.outcomes, spread)
     return figure
 
 
-def _reliability(axes: Axes, both: Sequence[Predictions]) -> None:
+def _reliability(axes: Axes, both: Sequence[Answers]) -> None:
     for colour, title, found in zip("km", MODE_TITLES.values(), both, strict=True):
-        is_right = found.probabilities.argmax(1) == found.truth
-        stated, right, shares = reliability(found.probabilities.max(1), is_right)
+        stated, right, shares = reliability(*found.confidence())
         axes.plot(stated, right, colour, linewidth=0.6, label=f"task {title}")
         axes.scatter(stated, right, 8 + 200 * shares, colour, alpha=0.5, linewidths=0)
     axes.legend(loc="lower right", fontsize=8)

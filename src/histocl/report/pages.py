@@ -5,15 +5,17 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
 from histocl.base.writing import MARK
-from histocl.methods.learner import Learner
 from histocl.methods.settings import pixel_side
 from histocl.report import wording
+
+if TYPE_CHECKING:
+    from histocl.methods.learner import Learner
 
 
 def render(template: str, **values: object) -> str:
@@ -21,7 +23,7 @@ def render(template: str, **values: object) -> str:
 
     In Markdown, ``plain`` keeps text from being read as markup or as a link.
     """
-    return _templates().get_template(template).render(**values, mark=MARK)
+    return _templates().get_template(template).render(**values, mark=MARK, wording=wording)
 
 
 @cache
@@ -40,13 +42,13 @@ def _templates() -> Environment:
     return pages
 
 
-def update_page(report: Mapping[str, Any]) -> str:
+def update_page(report: Mapping[str, Any]) -> bytes:
     """One HTML file that needs no other."""
-    return render("update.html", report=report, wording=wording)
+    return render("update.html", report=report).encode(errors="backslashreplace")
 
 
-def model_card(info: Mapping[str, Any], licence: str | None, learner: Learner) -> str:
+def model_card(info: Mapping[str, Any], licence: str | None, learner: "Learner") -> bytes:
     """The card for what `info` says of a version. ``licence`` is the encoder's, if it is known."""
     side = pixel_side(info["settings"])
     facts = {"info": info, "licence": licence, "side": side, "learner": learner}
-    return render("model_card.md", wording=wording, **facts)
+    return render("model_card.md", **facts).encode(errors="backslashreplace")

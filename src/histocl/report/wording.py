@@ -71,9 +71,9 @@ def _amount(value: float | None, score: str) -> str:
 def progression(steps: Mapping[str, Any], score: str) -> list[str]:
     """A report's before, after and change of one score; empty where there was no before."""
     return [
-        figure(found["value"], found["interval"], score, "+" * (step == "change"))
+        figure(found["value"], found["interval"], score, "+" if step == "change" else "")
         if (found := steps[step])
-        else "undefined" * (step == "after")
+        else ("undefined" if step == "after" else "")
         for step in ("before", "after", "change")
     ]
 
@@ -96,8 +96,6 @@ def fall(score: str, before: float, after: float, mode: str | None = None) -> st
 
 def held_back(report: Mapping[str, Any]) -> str:
     """Sentences on the first loss of each harmed task, and on the rule that it broke."""
-    if "losses" not in report:  # as formats 1 and 2 stored it
-        return f"It cost {listing(report['harmed'])} over {100 * report['max_drop']:g} points."
     first = {loss["task"]: loss for loss in reversed(report["losses"])}
     each = (
         f"For {task}, {fall(*(first[task][k] for k in ('score', 'before', 'after', 'mode')))}."
@@ -132,11 +130,11 @@ def report_summary(report: Mapping[str, Any]) -> list[str]:
 def _falls(entry: Mapping[str, Any]) -> str:
     """The guarded scores that fell, each where it fell most; else any other that got worse."""
     found: dict[str, str] = {}
-    for score in (*entry.get("guarded", ()), *TITLES):
+    for score in (*entry["guarded"], *TITLES):
         sign = -1 if score == "mae" else 1
         own = {m: entry[m][score] for m in MODES if entry[m].get(score, {}).get("change")}
         changes = {mode: sign * steps["change"]["value"] for mode, steps in own.items()}
-        wanted = score in entry.get("guarded", ()) or not found
+        wanted = score in entry["guarded"] or not found
         if wanted and changes and changes[mode := min(changes, key=changes.__getitem__)] < 0:
             before, after = (own[mode][step]["value"] for step in ("before", "after"))
             if _amount(before, score) != _amount(after, score):
@@ -188,10 +186,13 @@ def taught(facts: Mapping[str, Any]) -> list[str]:
 
 def task_notes(facts: Mapping[str, Any]) -> list[str]:
     """What else `info` says of a task."""
-    notes = [f"in the group {facts['group']}"] if "group" in facts else []
-    notes += ["taught by patient"] * ("by_patient" in facts)
-    notes += [operating_point(facts["operating_point"])] if "operating_point" in facts else []
-    return notes + ["its encoder is assumed, not checked"] * ("encoder_assumed" in facts)
+    notes = (
+        facts["group"] and f"in the group {facts['group']}",
+        facts["by_patient"] and "taught by patient",
+        facts["operating_point"] and operating_point(facts["operating_point"]),
+        facts["encoder_assumed"] and "its encoder is assumed, not checked",
+    )
+    return [note for note in notes if note]
 
 
 def operating_point(point: Mapping[str, Any]) -> str:

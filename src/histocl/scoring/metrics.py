@@ -1,33 +1,18 @@
 """Scores as fractions, and their intervals from resampling patients."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 
 import numpy as np
+
+SMALL = 20
+"""A group of fewer patients is marked as small."""
 
 _BINS = 10
 _RESAMPLES = 1000
 _NUMBERS_AT_ONCE = 2**21
 
-
-Measure = Callable[[np.ndarray], dict[str, np.ndarray]]
-"""Takes ``[R, B]`` counts of each row, and gives each score ``[R]``, NaN where it is undefined."""
-
-
-def balanced_accuracy(truth: np.ndarray, choices: np.ndarray) -> float:
-    """The mean recall of the classes present in ``truth``. Both are ``[B]`` class numbers."""
-    return float(np.mean([(choices[truth == label] == label).mean() for label in np.unique(truth)]))
-
-
-def auroc(truth: np.ndarray, probabilities: np.ndarray) -> float | None:
-    """The mean one-against-rest AUROC of the classes present; ``probabilities`` is ``[B, C]``."""
-    from sklearn.metrics import roc_auc_score
-
-    present = np.unique(truth)
-    if len(present) < 2:
-        return None
-    return float(np.mean([roc_auc_score(truth == c, probabilities[:, c]) for c in present]))
+Estimates = dict[str, np.ndarray]
+"""Scores by name, each with an entry for each weighting of the rows; NaN where it is undefined."""
 
 
 def reliability(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -69,38 +54,43 @@ def transfer(
     }
 
 
-def resample(
-    truth: np.ndarray, choices: np.ndarray, probabilities: np.ndarray, cases: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Accuracy, balanced accuracy and AUROC of each resample, ``[R]``; NaN where undefined.
+def bootstrap(measure: Callable[[np.ndarray], Estimates], cases: np.ndarray) -> Estimates:
+    """Each score ``[1 + R]``: on the ``[B]`` rows as they are, then on resamples of their patients.
 
-    ``probabilities`` is ``[B, C]`` and the rest ``[B]``.
-    """
-    return bootstrap(partial(weighted, truth, choices, probabilities), cases)
-
-
-def bootstrap(measure: Measure, cases: np.ndarray) -> dict[str, np.ndarray]:
-    """Each score ``[R]``, over resamples of the patients that the ``[B]`` rows belong to.
-
-    The draws follow from ``cases`` alone, so two models' figures on the same rows can be subtracted
-    resample by resample.
+    ``measure`` takes ``[R, B]`` counts of each row. The draws follow from ``cases`` alone, so two
+    models' figures on the same rows can be subtracted resample by resample.
     """
     names, owners = np.unique(cases, return_inverse=True)
-    chance, found = np.random.default_rng(0), defaultdict(list)
-    step = max(1, _NUMBERS_AT_ONCE // len(cases))
-    for start in range(0, _RESAMPLES, step):
-        even = np.full(len(names), 1 / len(names))
-        draws = chance.multinomial(len(names), even, min(step, _RESAMPLES - start))
-        for name, values in measure(draws[:, owners].astype(float)).items():
-            # One patient shows nothing of how patients differ.
-            found[name].append(values if len(names) > 1 else np.full(len(values), np.nan))
+    chance, step = np.random.default_rng(0), max(1, _NUMBERS_AT_ONCE // len(cases))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        found = {name: [plain] for name, plain in measure(np.ones((1, len(cases)))).items()}
+        # One patient shows nothing of how patients differ.
+        for start in range(0, _RESAMPLES if len(names) > 1 else 0, step):
+            even = np.full(len(names), 1 / len(names))
+            draws = chance.multinomial(len(names), even, min(step, _RESAMPLES - start))
+            for name, values in measure(draws[:, owners].astype(float)).items():
+                found[name].append(values)
     return {name: np.concatenate(parts) for name, parts in found.items()}
 
 
-def weighted(
+def plain_value(values: np.ndarray) -> float | None:
+    """A `bootstrap` score on the rows as they are."""
+    return None if np.isnan(values[0]) else float(values[0])
+
+
+def interval(values: np.ndarray) -> list[float] | None:
+    """The central 95% of those resamples of a `bootstrap` score that have a value."""
+    defined = values[1:][~np.isnan(values[1:])]
+    return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
+
+
+def class_scores(
     truth: np.ndarray, choices: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
-) -> dict[str, np.ndarray]:
-    """The three figures, ``[R]``, with each row counted as often as ``weights`` ``[R, B]`` say."""
+) -> Estimates:
+    """Accuracy, the mean recall and the mean one-against-rest AUROC of the classes present.
+
+    ``probabilities`` is ``[B, C]``, and each row counts as often as ``weights`` ``[R, B]`` say.
+    """
     present, weights = np.unique(truth), weights.astype(float)
     member, right = truth[:, None] == present, choices == truth
     with np.errstate(invalid="ignore"):
@@ -111,12 +101,6 @@ def weighted(
             "balanced_accuracy": _mean_of_defined(recalls),
             "auroc": _mean_of_defined(areas),
         }
-
-
-def interval(values: np.ndarray) -> list[float] | None:
-    """The central 95% of the resamples that have a value."""
-    defined = values[~np.isnan(values)]
-    return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
 
 
 def _area(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from pydantic import Field
 from histocl.base.errors import UsageError
 from histocl.base.records import Record
 from histocl.data.classes import spelling_key
+from histocl.data.tables.rows import Row
 
 Measure = Literal["sensitivity", "specificity"]
 
@@ -48,10 +49,10 @@ class OperatingPoint(Record):
         """The fewest with which that rank exists: 9 for 90%, and 19 for 95%."""
         return math.ceil(self.wanted / max(1 - self.wanted, 1e-6) - 1e-9)
 
-    def patients_behind(self, cases: Iterable[str], is_positive: Iterable[bool]) -> int:
+    def patients_behind(self, rows: Iterable[Row]) -> int:
         """How many of the validation rows' patients the threshold would rest on."""
-        pairs = zip(cases, is_positive, strict=True)
-        return len({case for case, own in pairs if own == (self.measure == "sensitivity")})
+        wanted, positive = self.measure == "sensitivity", spelling_key(self.positive)
+        return len({row.case for row in rows if (spelling_key(row.label) == positive) == wanted})
 
     def is_for(self, other: "OperatingPoint") -> bool:
         """Whether the two want the same, whatever their thresholds."""

@@ -69,12 +69,9 @@ class Order:
     def job(self, slide: SlideFile, regions: Regions | None) -> "Job":
         """The order for one slide."""
         require_file(slide.path)
-        name = slide.path.stem  # a.ome.tif once gave a.ome.h5, which still counts
-        if not (name.lower().endswith(".ome") and (self.out / f"{name}.h5").exists()):
-            name = slide.id
-        source = SlideFile(name, tuple(path.absolute() for path in slide.files), slide.mpp)
+        source = replace(slide, files=tuple(path.absolute() for path in slide.files))
         outlines = regions.digest() if regions else None
-        target = FeatureFile(self.out / f"{name}.h5", source, self.scale, self.made, outlines)
+        target = FeatureFile(self.out / f"{slide.id}.h5", source, self.scale, self.made, outlines)
         return Job(target, self, regions)
 
     def encoder(self) -> Encoder:

@@ -11,7 +11,7 @@ import numpy as np
 
 from histocl.base.errors import HistoclError
 from histocl.base.writing import replacing
-from histocl.data.features.bags import FORMAT
+from histocl.data.features.hdf5 import FORMAT
 from histocl.data.fingerprint import Fingerprint, Scale
 from histocl.slides.discovery import SlideFile
 from histocl.slides.embedding import embed_tiles

@@ -24,7 +24,7 @@ from histocl.data.paths import (
     gather,
     slide_id,
 )
-from histocl.data.problems import error, settle
+from histocl.data.problems import error, raise_or_warn
 from histocl.data.tables.read import TABLE_SUFFIXES, Header, TableLike, scan_sheet
 from histocl.data.tables.rows import parse_number, tidy_id, tidy_value
 from histocl.slides.discovery import SlideFile, as_slides, looks_like_scan, without_companions
@@ -157,7 +157,7 @@ def read_slide_list(table: TableLike) -> dict[str, float | None]:
         elif listed.setdefault(name, mpp) != mpp:
             faults[f"{name} is listed again with another mpp. Keep one."].append(line)
     errors = [error(f"{sheet.at(lines)}: {fault}", "", lines) for fault, lines in faults.items()]
-    settle(sheet.problems + errors)
+    raise_or_warn(sheet.problems + errors)
     if not listed:
         raise HistoclError(f"{sheet.name}: the list names no slide.")
     return listed

@@ -1,17 +1,52 @@
-"""Where a model's files lie: in a folder, which may be someone else's, or in memory."""
+"""A model's files, in a folder or in memory, and the hashes by which they are checked."""
 
+import hashlib
+import json
 import os
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import StringConstraints
 
 from histocl.base.errors import HistoclError
 from histocl.base.writing import PARTIAL, PRIVATE_FILE, PRIVATE_FOLDER, replacing
 
+FORMAT = 3
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 _MOST_BYTES = {".json": 2**29, ".safetensors": 2**33}
 _MOST_OTHER_BYTES = 2**28
+_UNFIT = FileNotFoundError, ValueError, LookupError, TypeError, AttributeError, RecursionError
+
+
+class DamagedFile(HistoclError):
+    """A file of a model that is missing, or is not what its hash says."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path}: the file is missing or damaged. Restore it from a backup.")
+        self.path = path
+
+
+class ChangedMeanwhile(HistoclError):
+    """What a reader needed was deleted or rewritten on purpose, so no backup should restore it."""
+
+    def __init__(self, model: Path) -> None:
+        super().__init__(
+            f"{model}: another process has just erased a patient or deleted a version. Nothing is"
+            " damaged: try again."
+        )
+
+
+def sha256(content: bytes) -> str:
+    """In hexadecimal."""
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    return sha256(json.dumps(fields, sort_keys=True).encode())
 
 
 class Files(ABC):
@@ -43,6 +78,45 @@ class Files(ABC):
     def locked(self) -> Iterator[None]:
         """Be the only writer."""
         yield
+
+    def write_record(self, name: str, fields: dict[str, Any]) -> None:
+        """Write JSON that carries today's format number and its own checksum."""
+        fields = {**fields, "format": FORMAT}
+        self.write(name, json.dumps({**fields, "sha256": _checksum(fields)}, indent=1).encode())
+
+    @contextmanager
+    def record(self, name: str) -> Iterator[dict[str, Any]]:
+        """The fields that `write_record` wrote. If the block finds them unfit, that is damage."""
+        with self.parsing(name):
+            fields = json.loads(self.read(name))
+            if fields["format"] > FORMAT:
+                raise HistoclError(
+                    f"{self.path / name}: the model has format {fields['format']}, and this histocl"
+                    f" reads up to {FORMAT}. Upgrade histocl."
+                )
+            if fields.pop("sha256") != _checksum(fields):
+                raise DamagedFile(self.path / name)
+            yield fields
+
+    def write_once(self, name: str, content: bytes) -> None:
+        """Write a file that is named by its hash, unless it is there and whole."""
+        if not self.stamp(name) or self.read(name) != content:
+            self.write(name, content)
+
+    def read_hashed(self, name: str, digest: str) -> bytes:
+        """A file that must have this SHA-256."""
+        with self.parsing(name):
+            if sha256(content := self.read(name)) != digest:
+                raise DamagedFile(self.path / name)
+            return content
+
+    @contextmanager
+    def parsing(self, name: str) -> Iterator[None]:
+        """Inside the block, a missing file or content of the wrong shape is that file's damage."""
+        try:
+            yield
+        except _UNFIT as error:
+            raise DamagedFile(self.path / name) from error
 
 
 class MemoryFiles(Files):

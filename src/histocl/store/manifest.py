@@ -1,36 +1,95 @@
-"""What a version records, apart from its tensors. Format 1 lacks the fields that have defaults."""
+"""What a model records of each version, and of what outlives any version."""
 
 import secrets
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PlainSerializer, StringConstraints, model_validator
+from pydantic import PlainSerializer, StringConstraints
 
 from histocl.base.records import Record
-from histocl.data.classes import CLASS, Classes, spelling_key
-from histocl.data.fingerprint import Fingerprint, Scale, TissueChoice
-from histocl.data.tables.sheet import Columns
-from histocl.data.targets import TARGETS
-from histocl.scoring.operating_points import OperatingPoint
-from histocl.store.checksums import Stored, sha256
-from histocl.store.ledger import ROLES, Identity, LedgerRow
+from histocl.data.classes import Classes, spelling_key
+from histocl.data.fingerprint import Fingerprint
+from histocl.store.files import FORMAT, Digest, sha256
+from histocl.store.task import Identity, Task, Tasks, classes_of
 
 MOST_WIDTH, MOST_CLASSES, MOST_UPDATES = 2**16, 5_000, 10_000
-
-Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 PartName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]{1,60}$")]
 Hashes = Annotated[frozenset[str], PlainSerializer(sorted)]
 Action = Literal["replace", "drop", "rename", "rollback", "erase", "merge"]
+Report = dict[str, Any]
+"""An update's scores before and after, as plain values. docs/upkeep.md lists the keys."""
 
 
-class Head(Stored):
+class Recipe(Record):
+    """What is fixed when a model is created. ``settings`` are complete, so presets may change."""
+
+    method: str
+    preset: str
+    seed: int
+    settings: dict[str, Any]
+    inputs: Literal["slides", "tiles"]
+    features: Fingerprint
+
+
+class Change(Record):
+    """How a version came about, if not by learning on."""
+
+    action: Action
+    task: str
+    created: str
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Manifest:
+    """A version. ``format`` is the one that it was read in.
+
+    ``files`` has the hash of each tensor file, and ``last_updates`` that of each task's last
+    update, by the task's id. ``kept`` lists the examples that the version stores for replay.
+    """
+
+    version: int
+    parent: int | None = None
+    held_back: bool = False
+    exported: bool = False
+    mergeable: bool = False
+    change: Change | None = None
+    recipe: Recipe
+    libraries: dict[str, str]
+    kept: list[Identity]
+    tasks: Tasks
+    files: dict[PartName, Digest] = field(default_factory=dict)
+    last_updates: dict[str, Digest] = field(default_factory=dict)
+    format: int = FORMAT
+
+    @cached_property
+    def classes(self) -> Classes:
+        """The classes that this version knows."""
+        return classes_of(self.tasks.values())
+
+    @property
+    def ids_only(self) -> bool:
+        """Whether one of its ledgers has no labels and no hashes."""
+        return any(update.ids_only for task in self.tasks.values() for update in task.updates)
+
+    def task(self, name: str) -> Task:
+        """A task, whatever the case and spacing of its name. An unknown one is an error."""
+        return self.tasks[self.classes.tasks[self.classes.require_task(name)]]
+
+    def assumes_encoder(self, task: Task) -> bool:
+        """Whether some of a task's features named no encoder, where others named one."""
+        silent = any(update.features and not update.features.encoder for update in task.updates)
+        return silent and bool(self.recipe.features.encoder)
+
+
+class Head(Record):
     """The current ``version``, the ``last`` number used, and the patients named to `forget`.
 
     ``erased`` holds salted hashes in place of ids, and ``card`` the hash of an export's card.
     ``withdrawn`` has, for each erased patient, hashes of their inputs and of the updates that held
     them. It cannot be tested against an id without ``erased``, so an export may keep it.
-    ``lineages`` has, for each task's name, a mark of every update that the task has ever had.
+    ``task_ids`` has the id that each name last had, for a task that is dropped and taught again.
     """
 
     version: int | None = None
@@ -38,12 +97,8 @@ class Head(Stored):
     forgotten: list[str] = []
     erased: list[str] = []
     withdrawn: dict[str, Hashes] = {}
-    lineages: dict[str, Hashes] = {}
+    task_ids: dict[str, str] = {}
     card: Digest | None = None
-
-    def mark(self, case: str) -> str:
-        """What stands for an erased patient: a salt, then a hash of that and the id."""
-        return self._marks(case)[0] if self.erased else _mark(secrets.token_hex(8), case)
 
     def has_forgotten(self, case: str) -> bool:
         """Whether the patient was named to `forget`, with or without erasure."""
@@ -57,7 +112,8 @@ class Head(Stored):
 
     def with_erased(self, case: str, hashes: Iterable[str]) -> Self:
         """This head, once a patient is erased who has inputs and updates of these hashes."""
-        mark = next((m for m in self._marks(case) if m in self.erased), None) or self.mark(case)
+        marks = self._marks(case) or [_mark(secrets.token_hex(8), case)]
+        mark = next((each for each in marks if each in self.erased), marks[0])
         owner = _hidden(mark)
         own = self.withdrawn.get(owner, frozenset()) | _withdrawn(hashes)
         changes = {
@@ -79,29 +135,14 @@ class Head(Stored):
         }
         return self.model_copy(update=changes)
 
-    def joined(self, other: "Head") -> Self:
-        """This head, with all that another knows of erased patients and of lineages."""
-
-        def union(name: str) -> dict[str, frozenset[str]]:
-            ours, theirs = getattr(self, name), getattr(other, name)
-            return ours | {key: own | ours.get(key, frozenset()) for key, own in theirs.items()}
-
-        lists = {
-            n: sorted({*getattr(self, n), *getattr(other, n)}) for n in ("forgotten", "erased")
-        }
-        return self.model_copy(update=lists | {n: union(n) for n in ("withdrawn", "lineages")})
-
-    def lineage(self, task: str) -> frozenset[str]:
-        """What two models have in common only if their tasks descend from the same one."""
-        return self.lineages.get(spelling_key(task), frozenset())
-
-    def with_lineages(self, updates: Iterable["UpdateRecord"]) -> Self:
-        """This head, with a mark of each of these updates in its task's lineage."""
-        found = {task: set(marks) for task, marks in self.lineages.items()}
-        for update in (update for update in updates if update.contribution):
-            task = spelling_key(update.task)
-            found.setdefault(task, set()).add(_hidden(f"{task} {update.contribution}"))
-        return self.model_copy(update={"lineages": {t: frozenset(m) for t, m in found.items()}})
+    def joined(self, other: "Head") -> "Head":
+        """All that this head and another know of forgotten patients."""
+        theirs = {key: own | self.withdrawn.get(key, set()) for key, own in other.withdrawn.items()}
+        return Head(
+            forgotten=sorted({*self.forgotten, *other.forgotten}),
+            erased=sorted({*self.erased, *other.erased}),
+            withdrawn=self.withdrawn | theirs,
+        )
 
     def _marks(self, case: str) -> list[str]:
         """A folder has one salt, and a merged one those of its parts."""
@@ -110,6 +151,7 @@ class Head(Stored):
 
 
 def _mark(salt: str, case: str) -> str:
+    """What stands for an erased patient: a salt, then a hash of that and the id."""
     return f"{salt}:{sha256(f'{salt} {spelling_key(case)}'.encode())[:32]}"
 
 
@@ -119,197 +161,3 @@ def _hidden(text: str) -> str:
 
 def _withdrawn(hashes: Iterable[str]) -> frozenset[str]:
     return frozenset(map(_hidden, filter(None, hashes)))
-
-
-class StoredReport(Stored):
-    """An update's report, which is plain values, and the hash of its page."""
-
-    report: dict[str, Any]
-    page: Digest | None = None
-
-
-class Recipe(Record):
-    """What is fixed when a model is created. ``settings`` are complete, so presets may change."""
-
-    method: str
-    preset: str
-    seed: int
-    settings: dict[str, Any]
-    inputs: Literal["slides", "tiles"]
-    features: Fingerprint
-
-
-class UpdateRecord(Record):
-    """One update. ``train``, ``val`` and ``test`` map ids to cases; an export has only counts.
-
-    ``labels`` counts training examples, ``validated`` validation examples, and ``patients`` all
-    that the task has been trained on so far. docs/formats.md describes the rest.
-    """
-
-    version: int
-    created: str
-    task: Annotated[str, Field(min_length=1)]
-    labels: Annotated[dict[str, int], Field(min_length=1)]
-    scale: Scale | None
-    columns: Columns = Columns()
-    patients: int
-    validated: int
-    train: dict[str, str]
-    val: dict[str, str]
-    test: dict[str, str]
-    seconds: float
-    order: list[str] | None = None
-    target: str = CLASS
-    group: str | None = None
-    group_stated: bool = False
-    renamed: dict[str, str] = {}
-    seed: int | None = None
-    pooled: bool = False
-    by_patient: bool = False
-    operating_point: OperatingPoint | None = None
-    new_patients: dict[str, int] = {}
-    features: Fingerprint | None = None
-    magnitude: float | None = None
-    contribution: str | None = None
-    remainder: str | None = None
-    drawn: bool = False
-    rows: dict[str, LedgerRow] = {}
-    source: str | None = None
-    feature_key: str | None = None
-    tissue: TissueChoice = TissueChoice()
-
-    @property
-    def anonymous(self) -> bool:
-        """Whether it came from an export, so that nobody knows whom it was trained on."""
-        return not self.train
-
-    @property
-    def inputs_hash(self) -> str:
-        """The hash of the inputs that it holds: the ``remainder`` if an erasure has taken some."""
-        return self.remainder or self.contribution or ""
-
-    def class_order(self) -> list[str]:
-        """The labels in the order in which new ones were numbered."""
-        return self.order or sorted(self.labels, key=spelling_key)
-
-    def relabelled(self, name: Callable[[str], str]) -> Self:
-        """With other names for the labels, which keep their order."""
-        point, former = self.operating_point, {**self.renamed, **{c: c for c in self.labels}}
-        changes = {
-            "labels": {name(label): size for label, size in self.labels.items()},
-            "order": list(map(name, self.class_order())),
-            "renamed": {old: name(now) for old, now in former.items() if old != name(now)},
-            "new_patients": {name(label): size for label, size in self.new_patients.items()},
-            "rows": {
-                k: r.model_copy(update={"label": name(r.label)}) for k, r in self.rows.items()
-            },
-            "operating_point": point
-            and point.model_copy(update={"positive": name(point.positive)}),
-        }
-        return self.model_copy(update=changes)
-
-    def without_ids(self) -> Self:
-        """As an export holds it."""
-        emptied: dict[str, Any] = {name: {} for name in (*ROLES, "rows", "renamed")}
-        return self.model_copy(update={**emptied, "source": None})
-
-
-class Change(Record):
-    """How a version came about, if not by learning on."""
-
-    action: Action
-    task: str
-    created: str
-
-
-def class_history(updates: Iterable[UpdateRecord]) -> list[Classes]:
-    """The classes known after each update."""
-    steps, classes = [], Classes()
-    for update in updates:
-        # Format 1 may hold 1 beside 1.0, so only the very same label is a known one.
-        task, known = classes.spelling(update.task), set(classes.pairs)
-        new = tuple((task, label) for label in update.class_order() if (task, label) not in known)
-        classes = replace(classes, pairs=classes.pairs + new)
-        rows = sum(update.labels.values()) + update.validated
-        classes = classes.declared(task, update.target, update.group, rows)
-        steps.append(classes)
-    return steps
-
-
-def updates_of(updates: Sequence[UpdateRecord], task: str | None) -> list[UpdateRecord]:
-    """One task's updates, or all."""
-    return [update for update in updates if task in (None, update.task)]
-
-
-def operating_points(updates: Sequence[UpdateRecord]) -> dict[str, OperatingPoint]:
-    """The point of each task that has one now."""
-    latest = {update.task: update.operating_point for update in updates}
-    return {task: point for task, point in latest.items() if point}
-
-
-def trained_digests(updates: Sequence[UpdateRecord]) -> set[str]:
-    """The hashes of the inputs that were trained on, as far as the ledger has them."""
-    return {u.rows[key].digest for u in updates for key in u.train if key in u.rows}
-
-
-def ledger_of(updates: Sequence[UpdateRecord]) -> dict[str, list[Identity]]:
-    """Who was met in each role."""
-    return {role: [pair for u in updates for pair in getattr(u, role).items()] for role in ROLES}
-
-
-class Manifest(Stored):
-    """A version: its recipe, the updates that it holds, and the hash of each tensor file.
-
-    ``kept`` lists the examples that the version stores for replay.
-    """
-
-    version: int
-    parent: int | None
-    held_back: bool = False
-    exported: bool = False
-    mergeable: bool = False
-    change: Change | None = None
-    recipe: Recipe
-    libraries: dict[str, str]
-    files: dict[PartName, Digest] = {}
-    kept: list[Identity]
-    updates: Annotated[list[UpdateRecord], Field(min_length=1, max_length=MOST_UPDATES)]
-
-    @model_validator(mode="after")
-    def _is_possible(self) -> Self:
-        if not {update.target for update in self.updates} <= TARGETS.keys():
-            raise ValueError("no such target")
-        classes = {(u.task, label) for u in self.updates for label in u.class_order()}
-        if not 0 < self.recipe.features.width <= MOST_WIDTH or len(classes) > MOST_CLASSES:
-            raise ValueError("no model is as large")
-        return self
-
-    def history(self) -> list[Classes]:
-        """The classes known after each update."""
-        return class_history(self.updates)
-
-    def classes(self) -> Classes:
-        """The classes that this version knows."""
-        return self.history()[-1]
-
-    def latest(self) -> dict[str, UpdateRecord]:
-        """Each task's last update, which says how the task is read and answered."""
-        return {update.task: update for update in self.updates}
-
-    def scales(self) -> dict[str, Scale]:
-        """The scale of each task whose features recorded one."""
-        return {update.task: update.scale for update in self.updates if update.scale}
-
-    @property
-    def began_in_format_1(self) -> bool:
-        """Whether one of its updates has no more of a record than format 1 kept."""
-        return not all(update.contribution for update in self.updates)
-
-    def assumed_encoder(self) -> list[str]:
-        """The tasks with features that named no encoder, where others named one."""
-        silent = (u.task for u in self.updates if u.features and not u.features.encoder)
-        return list(dict.fromkeys(silent)) if self.recipe.features.encoder else []
-
-    def ledger(self) -> dict[str, list[Identity]]:
-        """Who was met in each role, on the way to this version."""
-        return ledger_of(self.updates)

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from histocl.base.errors import HistoclError
 from histocl.data.features.container import Container, Unread, feature_columns
-from histocl.data.features.hdf5 import FORMAT as FORMAT
 from histocl.data.features.origins import Origin, opened
 from histocl.data.fingerprint import MOST_TILES, Fingerprint, Scale, with_tool
 from histocl.data.tables.frames import cell_text
@@ -188,9 +187,10 @@ class LongBag:
             found[inside] = self.piece(start).features[rows[inside] - start]
         return found
 
-    def whole(self) -> Tensor:
-        """``[N, D]``."""
-        return read_bag(self.path, key=self.key).features
-
 
 Tiles = Tensor | LongBag
+
+
+def in_memory(bag: Tiles) -> Tensor:
+    """``[N, D]``: the whole bag."""
+    return read_bag(bag.path, key=bag.key).features if isinstance(bag, LongBag) else bag

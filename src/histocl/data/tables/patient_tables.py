@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from histocl.base.errors import HistoclError, counted, listing
 from histocl.data.classes import spelling_key
-from histocl.data.problems import SKIP_MISSING, Problem, error, settle, warning
+from histocl.data.problems import SKIP_MISSING, Problem, error, raise_or_warn, warning
 from histocl.data.tables.patients import CASE_NAMES
 from histocl.data.tables.read import Header, TableLike, scan_sheet
 from histocl.data.tables.row_checks import with_near_misses
@@ -52,7 +52,7 @@ def join_slides(table: TableLike, slide_table: TableLike, columns: Columns) -> S
         near = listing(with_near_misses(dict.fromkeys(orphans.values()), names))
         message = f"{patients.name} has no row for the patients of {counted(len(orphans), 'slide')}"
         if not records:
-            settle(
+            raise_or_warn(
                 [
                     *found,
                     error(f"{message}: {near}.", "Spell the patients alike in both tables.", []),

@@ -8,12 +8,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from histocl.base.errors import HistoclError, UsageError, listing
-from histocl.data.problems import error, settle, warning
+from histocl.data.problems import error, raise_or_warn, warning
 from histocl.data.tables.frames import (
     cell_text,
     column_text,
@@ -61,6 +61,7 @@ def find_separator(text: str, is_header: Callable[[list[str]], bool]) -> tuple[s
     return max(SEPARATORS, key=text.count), ""
 
 
+@lru_cache(maxsize=2)  # each of a table's tasks may read it through other columns
 def split_lines(text: str, separator: str, header: str) -> tuple[Lines, list[int]]:
     """The rows, each with the number of its first line; and the numbers of those badly quoted."""
     mark, least = re.escape(separator), header.rstrip(separator).count(separator)
@@ -87,25 +88,27 @@ def split_lines(text: str, separator: str, header: str) -> tuple[Lines, list[int
             rows.append((number, cells))
 
 
-def worksheet_lines(path: Path, wanted: str | None) -> dict[str, Lines]:
-    """By title, the worksheet that is ``wanted``, or all that are not empty."""
+@lru_cache(maxsize=2)
+def worksheet_lines(name: str, content: bytes, wanted: str | None) -> dict[str, Lines]:
+    """By title, a workbook's worksheet that is ``wanted``, or all that are not empty."""
     import openpyxl
 
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
-        try:
-            sheets = {s.title: s for s in openpyxl.load_workbook(file, data_only=True).worksheets}
-        except Exception as fault:  # damaged bytes make the reader raise almost anything
-            raise HistoclError(
-                f"{path.name}: the file is no .xlsx workbook, or it is damaged or has a password."
-                " Save it again as .xlsx or as 'CSV UTF-8'."
-            ) from fault
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles
+            book = openpyxl.load_workbook(io.BytesIO(content), data_only=True)
+    except Exception as fault:  # damaged bytes make the reader raise almost anything
+        raise HistoclError(
+            f"{name}: the file is no .xlsx workbook, or it is damaged or has a password. Save it"
+            " again as .xlsx or as 'CSV UTF-8'."
+        ) from fault
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
     if wanted is None:
         return {title: lines for title, sheet in sheets.items() if (lines := _lines(sheet))}
     for title, sheet in sheets.items():
         if title.strip().casefold() == wanted.strip().casefold():
             return {title: _lines(sheet)}
     raise HistoclError(
-        f"{path.name}: there is no worksheet '{wanted}'. Pick one with `Columns(sheet=)`:"
+        f"{name}: there is no worksheet '{wanted}'. Pick one with `Columns(sheet=)`:"
         f" {listing(sheets, 20)}."
     )
 
@@ -138,7 +141,7 @@ def as_path(table: TableLike) -> Path | None:
 def read_sheet(table: TableLike, anchors: Collection[str], least: int, remedy: str) -> Sheet:
     """`scan_sheet`, but a table with an error is refused."""
     sheet = scan_sheet(table, Header(anchors, least, remedy))
-    settle(sheet.problems)
+    raise_or_warn(sheet.problems)
     return replace(sheet, problems=[])
 
 
@@ -245,7 +248,7 @@ def _from_text(path: Path, header: Header) -> Sheet:
         message = f'{path.name}, line {listing(broken)}: a quote (") is stray, or never closed.'
         problems.append(error(message, "Delete it, or write out what it stands for.", broken))
     if not sheet:
-        settle(problems if titles else [])
+        raise_or_warn(problems if titles else [])
         raise header.missing(path.name, [lines])
     width = len(sheet.header)
     if titles.endswith(separator) and {len(cells) for _, cells in sheet.lines} == {width + 1}:
@@ -258,7 +261,7 @@ def _from_text(path: Path, header: Header) -> Sheet:
 
 
 def _from_workbook(path: Path, header: Header, wanted: str | None) -> Sheet:
-    readings = worksheet_lines(path, wanted)
+    readings = worksheet_lines(path.name, path.read_bytes(), wanted)
     found = {t: sheet for t, lines in readings.items() if (sheet := header.find(path.name, lines))}
     if not found:
         raise header.missing(path.name, readings.values())

@@ -11,7 +11,7 @@ from typing import Any
 from histocl.base.errors import HistoclError, UsageError, listing
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.paths import IMAGE_SUFFIXES, walk
-from histocl.data.problems import SKIP_MISSING, Problem, error, settle, warning
+from histocl.data.problems import SKIP_MISSING, Problem, error, raise_or_warn, warning
 from histocl.data.tables import patchcamelyon
 from histocl.data.tables.patient_tables import join_slides
 from histocl.data.tables.patients import (
@@ -102,7 +102,7 @@ class Table:
 def read_table(path: TableLike, columns: Columns) -> Table:
     """`scan_table`, but a table with an error is refused."""
     table = scan_table(path, columns)
-    settle(table.problems)
+    raise_or_warn(table.problems)
     return replace(table, problems=[])
 
 
@@ -135,7 +135,7 @@ def scan_table(
     of_tiles = lists_tiles(sheet, columns)
     rows, problems = sheet_rows(sheet, columns, labelled, with_splits=splits is None)
     if not rows:
-        settle(problem for problem in problems if problem.severity == "error")
+        raise_or_warn(problem for problem in problems if problem.severity == "error")
         raise HistoclError(f"{sheet.name}: the table has a header but no rows.")
     if splits is not None:
         rows, more = apply_splits(rows, splits, of_tiles)
@@ -225,8 +225,9 @@ def _titles(sheet: Sheet, columns: Columns, labelled: bool, with_splits: bool) -
         for role, title in titles.items()
         if not sheet.has(title)
     ]:
-        settle(sheet.problems + missing)
-    usual = {role: role for role in ("task", "site", *["split"] * with_splits) if sheet.has(role)}
+        raise_or_warn(sheet.problems + missing)
+    optional = ("task", "site", "split") if with_splits else ("task", "site")
+    usual = {role: role for role in optional if sheet.has(role)}
     if patients := case_title(sheet, (titles[role] for role in titles.keys() - {"id"})):
         usual["case"] = patients
     return usual | titles

@@ -3,17 +3,17 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
+from histocl.base.errors import UsageError
 from histocl.base.writing import write_text
 
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
-_HARMLESS = re.compile(
-    r"[+\-/ ]+|[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-)  # no spreadsheet runs these
+_HARMLESS = re.compile(r"[+\-/ ]+|[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
@@ -29,6 +29,23 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
     """`csv_text`, as a UTF-8 file."""
     write_text(path, csv_text(rows))
+
+
+def refuse_other_file(out: Path | None, header: Sequence[str]) -> None:
+    """Results replace only a table that starts with this ``header``. Ask before the work."""
+    if out is None:
+        return
+    with suppress(FileNotFoundError):
+        out.stat()  # names the cause if the path cannot be followed
+    if out.exists() and not out.is_file():
+        raise UsageError(f"`out=` {out}: this is a folder or a device. Name a .csv file.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    if out.is_file() and out.stat().st_size:
+        with out.open("rb") as file:
+            if not file.readline(100).startswith(",".join(header).encode()):
+                raise UsageError(
+                    f"`out=` {out}: the file holds something other than predictions. Name another."
+                )
 
 
 def without_guard(cell: str) -> str:

@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from histocl.data.classes import Classes
 from histocl.data.examples import Update
 
-NO_CLASS = -1
 _SHARPNESS = 10.0  # turns cosines into probabilities; it changes no choice
 
 

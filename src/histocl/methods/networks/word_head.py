@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from histocl.data.classes import Classes
-from histocl.methods.networks.base import NO_CLASS, GrowingLinear, Output, masked_log_softmax
+from histocl.data.classes import NO_CLASS, Classes
+from histocl.methods.networks.base import GrowingLinear, Output, masked_log_softmax
 from histocl.methods.networks.decoder import DecoderLayer, positions
 from histocl.methods.networks.text import word_vectors
 from histocl.methods.settings import NetworkSettings
@@ -24,7 +24,7 @@ class Vocabulary:
         self.phrases: list[tuple[int, ...]] = []
         for task, label in classes.pairs:
             # The task's name is one word, or "a b / c" and "a / b c" would share a phrase.
-            words = [task.casefold()] * with_task + label.casefold().split()
+            words = ([task.casefold()] if with_task else []) + label.casefold().split()
             self.phrases.append((*(numbers.setdefault(w, len(numbers)) for w in words), EOS))
         self.words = list(numbers)
 

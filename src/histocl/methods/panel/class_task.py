@@ -1,6 +1,6 @@
 """A task that chooses among classes: triage, and specialists that look at every tile."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, takewhile
 from typing import Self
@@ -12,12 +12,12 @@ from torch.nn import functional as F
 from histocl.base.runtime import seeded
 from histocl.data.examples import Update
 from histocl.data.features.bags import Tiles
-from histocl.methods.learner import Tensors, group, nest, take
+from histocl.methods.learner import Answer, Tensors, group, nest, take
 from histocl.methods.panel.calibration import Calibration, softened
 from histocl.methods.panel.random_features import RandomFeatures, Summary
 from histocl.methods.panel.solving import USUAL_FACTOR, Linear, discriminant
 from histocl.methods.panel.specialist import Specialist
-from histocl.methods.panel.task import Parts, Reading, TaskPanel
+from histocl.methods.panel.task import Parts, TaskPanel
 from histocl.methods.settings import PanelSettings
 
 _BLENDED = 0.6  # triage's usual factor in a blend, before the specialist takes its share
@@ -40,13 +40,13 @@ class ClassTask(TaskPanel):
         self._calibration = Calibration([USUAL_FACTOR], spread=0.5)
         self._blends: list[_Blend] = []
 
-    def renumber(self, places: Sequence[int], classes: int) -> None:
-        super().renumber(places, classes)
+    def _renumber(self, places: Sequence[int], classes: int) -> None:
+        super()._renumber(places, classes)
         for blend in self._blends:
             blend.specialist.classes = [places[label] for label in blend.specialist.classes]
 
-    def absorb(self, other: Self) -> None:
-        super().absorb(other)
+    def _absorb(self, other: Self, name: str) -> None:
+        super()._absorb(other, name)
         self._calibration.losses += other._calibration.losses
         self._blends += other._blends
 
@@ -54,30 +54,32 @@ class ClassTask(TaskPanel):
         scores = self._scores(summary.units[None], summary.sketch[None])[0]
         return (scores * self._calibration.factors()).softmax(0)
 
-    def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Reading:
+    def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Answer:
         """Triage shares out the probability, and each specialist redivides what its classes got.
 
-        Where others have spoken already on the same classes, it counts by its share of examples.
+        Several specialists for the same classes count by their shares of the examples.
         """
         scores = self._scores(summary.units[None], summary.sketch[None])[0]
         probabilities = (scores * self._calibration.factors()).softmax(0)
-        heard: list[tuple[Specialist, Tensor]] = []
+        consulted: list[tuple[Specialist, Tensor]] = []
         for blend in sorted(self._blends, key=lambda blend: -len(blend.specialist.classes)):
             specialist, own = blend.specialist, blend.specialist.classes
             logits, readings = specialist.read(bag, summary.magnitude)
             both = torch.stack([scores[own], logits], -1)
             divided = (both @ blend.calibration.factors()).softmax(0) * probabilities[own].sum()
-            rivals = sum(other.taught for other, _ in heard if set(own) <= set(other.classes))
+            rivals = sum(other.taught for other, _ in consulted if set(own) <= set(other.classes))
             share = specialist.taught / (specialist.taught + rivals)
             probabilities[own] = probabilities[own].lerp(divided, share)
-            heard.append((specialist, readings))
+            consulted.append((specialist, readings))
         if not tiles:
-            return Reading(probabilities)
-        maps = self._maps(bag, summary, heard, int(probabilities.argmax()))
-        return Reading(probabilities, None, *maps)
+            return Answer(probabilities, int(probabilities.argmax()))
+        own_scores, maps = self._maps(
+            bag, summary, consulted, choice := int(probabilities.argmax())
+        )
+        return Answer(probabilities, choice, tile_scores=own_scores, class_tile_scores=maps)
 
-    def load_state(self, solved: Tensors, sums: Tensors | None, classes: int) -> None:
-        super().load_state(solved, sums, classes)
+    def load_state(self, solved: Tensors, read_sums: Callable[[], Tensors], classes: int) -> None:
+        super().load_state(solved, read_sums, classes)
         self._linear = Linear.stored(group(solved, "triage"), self.features.size, classes)
         self._calibration.load_state(group(solved, "triage"))
         self._blends = []
@@ -101,15 +103,19 @@ class ClassTask(TaskPanel):
         return scores / self.remoteness(sketches)[:, None] ** 2
 
     def _maps(
-        self, bag: Tiles, summary: Summary, heard: Sequence[tuple[Specialist, Tensor]], choice: int
+        self,
+        bag: Tiles,
+        summary: Summary,
+        consulted: Sequence[tuple[Specialist, Tensor]],
+        choice: int,
     ) -> tuple[Tensor, Tensor]:
         """``[N]`` tile scores for the chosen class, and ``[N, C]`` for every class."""
         maps, taught = torch.zeros(len(bag), self.classes), torch.zeros(self.classes)
-        for specialist, readings in heard:
+        for specialist, readings in consulted:
             own = specialist.class_tile_scores(readings)
             maps[:, specialist.classes] += specialist.taught * own
             taught[specialist.classes] += specialist.taught
-        scores = next((s.tile_scores(r, choice) for s, r in heard if choice in s.classes), None)
+        scores = next((s.tile_scores(r, choice) for s, r in consulted if choice in s.classes), None)
         if taught.all() and scores is not None:
             return scores, maps / taught
         first = self._linear.weights[: self.settings.triage.width]

@@ -4,12 +4,12 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from histocl.base.errors import HistoclError
 from histocl.methods.learner import Tensors, take
 from histocl.methods.panel.sums import ClassStatistics
 from histocl.methods.settings import FamiliaritySettings
@@ -18,12 +18,12 @@ _FOLDS = 10
 _LEAST_FREEDOM = 2  # examples beyond one a class, without which there is no spread to go by
 _LEAST_RIDGE = 3e-3  # above the rounding of stored sums
 _EDGES = torch.linspace(-4, 8, 601, dtype=torch.float64)  # of log(distance / expected distance)
-_USUAL_SPREAD, _PRIOR_SLIDES = 0.2, 3
+USUAL_SPREAD, _PRIOR_SLIDES = 0.2, 3
 _MEDIAN = 0.7  # the strangeness of a task's typical slide
 
 
 @dataclass(frozen=True)
-class _Yardstick:
+class Mahalanobis:
     """Mahalanobis distances to the nearest class: ``whitening`` ``[S, S]``, ``centres`` ``[C, S]``.
 
     ``expected`` is the distance of a new slide if slides were Gaussian, or 0 if that is unknown.
@@ -35,13 +35,14 @@ class _Yardstick:
 
     @classmethod
     def of(cls, sums: ClassStatistics, ridge: float) -> Self:
+        """Under the sums' covariance, with ``ridge`` times its mean variance added."""
         covariance, means = sums.covariance()[0].double(), sums.means[sums.counts > 0]
         variance, freedom = float(covariance.diagonal().mean()), sums.total - len(means)
         added = max(ridge, _LEAST_RIDGE) * (variance or 1.0)
         identity = torch.eye(len(covariance), dtype=torch.float64)
         root, failed = torch.linalg.cholesky_ex(covariance + added * identity)
         if failed:
-            raise ValueError("a scatter is not that of any slides")
+            raise HistoclError("The running sums are not those of any slides. Restore the model.")
         whitening = torch.linalg.solve_triangular(root, identity, upper=False).T
         expected = 0.0
         if freedom >= _LEAST_FREEDOM and variance > 0:
@@ -51,6 +52,7 @@ class _Yardstick:
         return cls(whitening.float().contiguous(), (means @ whitening).float(), expected)
 
     def distances(self, sketches: Tensor) -> Tensor:
+        """``[B, S]`` to ``[B]``."""
         points, exactly = sketches @ self.whitening, "donot_use_mm_for_euclid_dist"
         return torch.cdist(points, self.centres, compute_mode=exactly).amin(1)
 
@@ -66,7 +68,7 @@ class Familiarity:
         self.size, self.settings = size, settings
         self._sums = ClassStatistics(size)
         self._ratios = torch.zeros(len(_EDGES) - 1, dtype=torch.float64)
-        self._yardstick = _Yardstick(torch.zeros(0, 0), torch.zeros(0, 0))
+        self._metric = Mahalanobis(torch.zeros(0, 0), torch.zeros(0, 0))
         self._limit, self._power = 0.0, 1.0
 
     def learn(self, sketches: Tensor, labels: Tensor, cases: Sequence[str], val: Tensor) -> None:
@@ -91,11 +93,11 @@ class Familiarity:
 
     def solve(self) -> None:
         """Set the scale: 1 where ``flagged`` of the task's slides lie beyond, 0.7 at the median."""
-        self._yardstick = _Yardstick.of(self._sums, self.settings.ridge)
-        counts = self._ratios + _PRIOR_SLIDES * _bell(0.0)
+        self._metric = Mahalanobis.of(self._sums, self.settings.ridge)
+        counts = self._ratios + _PRIOR_SLIDES * normal_bins(0.0)
         median, limit = (_quantile(counts, share) for share in (0.5, 1 - self.settings.flagged))
-        self._limit = self._yardstick.expected * math.exp(limit) if self._ratios.any() else 0.0
-        self._power = -math.log(_MEDIAN) / max(limit - median, _USUAL_SPREAD / 2)
+        self._limit = self._metric.expected * math.exp(limit) if self._ratios.any() else 0.0
+        self._power = -math.log(_MEDIAN) / max(limit - median, USUAL_SPREAD / 2)
 
     def strangeness(self, sketch: Tensor) -> float:
         """Above 1 for an unfamiliar ``[S]`` sketch; 0 until there are slides to compare with."""
@@ -108,54 +110,40 @@ class Familiarity:
     def state(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """What prediction needs, and what only further learning needs."""
         solved = {
-            "whitening": self._yardstick.whitening,
-            "centres": self._yardstick.centres,
+            "whitening": self._metric.whitening,
+            "centres": self._metric.centres,
             "scale": torch.tensor([self._limit, self._power], dtype=torch.float64),
         }
         return solved, {**self._sums.state(), "ratios": self._ratios}
 
-    def load_state(self, solved: Tensors, sums: Tensors | None, classes: int) -> None:
-        """Take back what `state` gave."""
-        self._yardstick = _Yardstick(
+    def load_solved(self, solved: Tensors, classes: int) -> None:
+        """Take back the first of what `state` gave."""
+        self._metric = Mahalanobis(
             take(solved, "whitening", torch.float32, self.size, self.size),
             take(solved, "centres", torch.float32, classes, self.size),
         )
-        expected = 0.0
-        if sums is not None:
-            self._sums.load_state(sums, classes)
-            expected = _Yardstick.of(self._sums, self.settings.ridge).expected
-        if "limit" in solved:
-            self._load_format_1(solved, expected)
-            return
         self._limit, self._power = take(solved, "scale", torch.float64, 2, least=0).tolist()
         if not 0.01 < self._power < 10:
             raise ValueError(f"the strangeness has the power {self._power}")
-        if sums is not None:
-            self._ratios = take(sums, "ratios", torch.float64, len(self._ratios), least=0)
 
-    def _load_format_1(self, solved: Tensors, expected: float) -> None:
-        """It has the limit alone, as a count and a sum of logarithms. Ratios are made to fit."""
-        count, logs = take(solved, "limit", torch.float64, 2).tolist()
-        if count <= 0:
-            return
-        self._limit = float(torch.tensor(logs / count, dtype=torch.float64).exp())
-        if expected:
-            beyond = NormalDist(0, _USUAL_SPREAD).inv_cdf(1 - max(self.settings.flagged, 1e-9))
-            self._ratios = count * _bell(logs / count - math.log(expected) - beyond)
+    def load_sums(self, sums: Tensors, classes: int) -> None:
+        """Take back the second."""
+        self._sums.load_state(sums, classes)
+        self._ratios = take(sums, "ratios", torch.float64, len(self._ratios), least=0)
 
     def _over_limit(self, sketches: Tensor) -> Tensor:
-        return self._yardstick.distances(sketches).double() / (self._limit or math.inf)
+        return self._metric.distances(sketches).double() / (self._limit or math.inf)
 
     def _count(self, sums: ClassStatistics, held_out: Tensor) -> None:
-        if sums.total and (yardstick := _Yardstick.of(sums, self.settings.ridge)).expected:
-            ratios = (yardstick.distances(held_out) / yardstick.expected).double().log()
+        if sums.total and (metric := Mahalanobis.of(sums, self.settings.ridge)).expected:
+            ratios = (metric.distances(held_out) / metric.expected).double().log()
             bins = torch.bucketize(ratios, _EDGES[1:-1].contiguous())
             self._ratios = self._ratios + bins.bincount(minlength=len(self._ratios))
 
 
-def _bell(centre: float) -> Tensor:
+def normal_bins(centre: float) -> Tensor:
     """Each bin's share of a normal distribution with the usual spread."""
-    return torch.special.ndtr((_EDGES - centre) / _USUAL_SPREAD).diff()
+    return torch.special.ndtr((_EDGES - centre) / USUAL_SPREAD).diff()
 
 
 def _quantile(counts: Tensor, share: float) -> float:

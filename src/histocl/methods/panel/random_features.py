@@ -78,7 +78,7 @@ class RandomFeatures:
         magnitude = _typical(tiles.abs().mean(1))
         tiles = self._scaled(tiles, magnitude)
         projected = self._project(tiles)
-        # The peak looks the other way, so that it adds something even for a bag of one tile.
+        # The peak is of the negated units, so that it differs from the mean even for one tile.
         others = [_peak(-projected).relu(), _spread(projected)] if self.views > 1 else []
         units = projected.relu_()
         mean = units.mean(0)
@@ -96,8 +96,8 @@ class RandomFeatures:
     def summarise_all(self, examples: Sequence[Example]) -> Summary:
         """Stacked summaries; a short bag's deviations are filled up with zeros.
 
-        They go into room that is made first. Small tensors that outlive a bag's large ones split
-        the heap, which then grows by megabytes with every bag.
+        They are allocated beforehand. Small tensors that outlive a bag's large ones fragment the
+        heap, which then grows by megabytes with every bag.
         """
         units = torch.empty(len(examples), self.size)
         deviations = torch.zeros(len(examples), _DEVIATIONS, self.settings.width)
@@ -153,7 +153,7 @@ class RandomFeatures:
 
 
 def _each_tile(bag: Tiles, measure: Callable[[Tensor], Tensor], *shape: int) -> Tensor:
-    """``[N, *shape]``, piece by piece, into room that is made first."""
+    """``[N, *shape]``, filled piece by piece."""
     found, end = torch.empty(len(bag), *shape), 0
     for part in bag.split(_CHUNK):
         start, end = end, end + len(part)

@@ -10,7 +10,7 @@ from histocl.methods.learner import Tensors, take
 from histocl.methods.panel.sums import ClassStatistics
 
 _RIDGES = torch.logspace(-2, 3, 31, dtype=torch.float64)
-_SAY = (1, 3, 2)  # of the mean, the peak and the spread in a discriminant
+_SUMMARY_WEIGHTS = (1, 3, 2)  # of the mean, the peak and the spread in a discriminant
 _EVIDENCE = 0.5  # slides of one patient or site are not independent, so their evidence counts less
 _ROUTING_RIDGE = 3  # times the likeliest, which would suit only the sites that were seen
 _ROUTING_DISCRIMINANT, _ROUTING_REGRESSION = 0.15, 1.8
@@ -86,9 +86,11 @@ def discriminant(
     parts = zip(sums.means.chunk(views, 1), sums.covariance(), sites.chunk(views, 1), strict=True)
     found = [_discriminant(sums.counts, *part, ridge, pure, routing) for part in parts]
     weights, biases = (torch.stack(each) for each in zip(*found, strict=True))
-    say = torch.tensor(_SAY[:views]) * weights.flatten(1).any(1)
-    say = say.double() / say.sum().clamp(min=1)
-    return Linear((weights * say[:, None, None]).flatten(0, 1).float(), (say @ biases).float())
+    shares = torch.tensor(_SUMMARY_WEIGHTS[:views]) * weights.flatten(1).any(1)
+    shares = shares.double() / shares.sum().clamp(min=1)
+    return Linear(
+        (weights * shares[:, None, None]).flatten(0, 1).float(), (shares @ biases).float()
+    )
 
 
 def _discriminant(

@@ -13,10 +13,10 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from histocl.base.progress import track
 from histocl.base.runtime import seeded, to_device
+from histocl.data.classes import NO_CLASS
 from histocl.data.examples import Example, balancing_weights, in_batches, random_tiles
 from histocl.data.features.bags import Tiles
 from histocl.methods.learner import Tensors, fill, group, nest, take
-from histocl.methods.networks.base import NO_CLASS
 from histocl.methods.networks.standardiser import Standardiser
 from histocl.methods.panel.random_features import RandomFeatures
 from histocl.methods.settings import SpecialistSettings
@@ -93,7 +93,7 @@ class Specialist:
         self._network.to(runtime.device).eval()
 
     def learn(self, train: Sequence[Example], val: Sequence[Example], title: str) -> None:
-        """Train on more cases, then meet the old weights in proportion to the cases of each."""
+        """Train on more cases, then average the old and new weights by their numbers of cases."""
         if not self.taught:
             most = self.settings.max_tiles
             bags = (random_tiles(example.thinned(most), most) for example in train)
@@ -145,8 +145,7 @@ class Specialist:
         """Take back what `state` gave."""
         self.taught = int(take(state, "taught", torch.long, least=1))
         self._background = int(take(state, "background", torch.long))
-        if "attention" in state:  # format 1 has none
-            self._usual_attention = float(take(state, "attention", torch.float64))
+        self._usual_attention = float(take(state, "attention", torch.float64))
         fill(self._network, group(state, "network"), torch.float16)
         fill(self._standardiser, group(state, "standardiser"), torch.float32)
         take(state, "standardiser.spread", torch.float32, None, least=1e-38)
@@ -159,7 +158,7 @@ class Specialist:
 
     @torch.no_grad()
     def _read(self, network: GatedAttention, parts: Iterable[Tensor], count: int) -> Tensor:
-        """``[M, N, 1 + K]`` for N scaled tiles. Room is made first, or the heap would splinter."""
+        """``[M, N, 1 + K]`` for N scaled tiles, allocated at once to avoid heap fragmentation."""
         readings = torch.empty(network.members, count, 1 + len(self.classes))
         with self.runtime.for_bags(count * len(self._standardiser.mean)).autocast():
             end = 0
@@ -258,7 +257,7 @@ class Specialist:
             logits, focus = network(bags)
         logits = logits.float().where(present.to(device), -torch.inf)
         targets = self._targets(batch).to(device).expand(len(logits), -1)
-        # Attention has a price, so that it goes to findings and not to the most ordinary tiles.
+        # Uneven attention is penalised, so that it goes only to tiles that lower the loss.
         return F.cross_entropy(logits.transpose(1, 2), targets) + s.focus_cost * focus.mean()
 
     def _validation_bags(self, val: Sequence[Example]) -> list[Tensor]:
@@ -295,7 +294,7 @@ def _log_odds(logits: Tensor, place: int) -> Tensor:
 def _draw(labels: Sequence[int], count: int, in_turn: bool) -> Tensor:
     """``count`` examples' numbers, with every class equally likely.
 
-    In a small batch the classes take turns, since a chance surplus of one would drown a lesion.
+    In a small batch the classes take turns, since noise from uneven classes would hide a lesion.
     """
     if not in_turn:
         return balancing_weights(labels).multinomial(count, replacement=True)

@@ -75,18 +75,14 @@ class ClassStatistics:
         }
 
     def load_state(self, state: Tensors, classes: int) -> None:
-        """Take back what `state` gave, or format 1's one scatter and its total weight."""
+        """Take back what `state` gave."""
         views, width, _ = self.scatter.shape
         self.counts = take(state, "counts", torch.float64, classes, least=1)
         self.means = take(state, "means", torch.float64, classes, views * width)
         half = width * (width + 1) // 2
-        if "mass" in state:
-            weight = self.total / float(take(state, "mass", torch.float64, least=1e-9))
-            self.scatter = self._mirrored(weight * take(state, "scatter", torch.float32, half))
-        else:
-            spread = take(state, "spread", torch.float32, views, width, least=0)
-            correlation = take(state, "correlation", torch.int16, views, half) / _LEVELS
-            self.scatter = self._mirrored(correlation).mul_(spread[:, None] * spread[..., None])
+        spread = take(state, "spread", torch.float32, views, width, least=0)
+        correlation = take(state, "correlation", torch.int16, views, half) / _LEVELS
+        self.scatter = self.mirrored(correlation).mul_(spread[:, None] * spread[..., None])
         if not all(t.abs().amax() < _LARGEST for t in (self.scatter, self.means**2, self.counts)):
             raise ValueError("the sums are larger than any slides give")
 
@@ -103,7 +99,8 @@ class ClassStatistics:
         rows, columns = torch.tril_indices(width, width)
         return rows * width + columns
 
-    def _mirrored(self, halves: Tensor) -> Tensor:
+    def mirrored(self, halves: Tensor) -> Tensor:
+        """``[V, H, H]`` symmetric matrices, from their flattened lower halves."""
         lower = torch.zeros_like(self.scatter)
         lower.flatten(1)[:, self._lower()] = halves
         return lower + lower.tril(-1).mT
@@ -191,7 +188,7 @@ class SiteSums:
         return {"keys": self._keys, "counts": self._counts, "totals": self._totals}
 
     def load_state(self, state: Tensors, counts: Tensor) -> None:
-        """Take back what `state` gave, for classes with these counts. Format 1 has no sites."""
+        """Take back what `state` gave, for classes with these counts. It may be empty."""
         classes = len(counts)
         self._counts = torch.zeros(0, classes)
         if state:

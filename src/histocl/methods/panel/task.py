@@ -3,7 +3,6 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -11,9 +10,10 @@ from torch import Tensor
 
 from histocl.base.progress import track
 from histocl.base.runtime import seeded
+from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
 from histocl.data.features.bags import Tiles
-from histocl.methods.learner import Tensors, group, nest
+from histocl.methods.learner import Answer, Tensors, checking, group, nest
 from histocl.methods.panel.familiarity import Familiarity
 from histocl.methods.panel.random_features import RandomFeatures, Summary
 from histocl.methods.panel.sums import ClassStatistics, SiteSums
@@ -22,24 +22,19 @@ from histocl.methods.settings import PanelSettings
 _CHUNK = 256  # bags' summaries in memory at once
 
 Parts = tuple[dict[str, Tensor], dict[str, Tensor]]
-"""What prediction needs, and what only further learning needs."""
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A task's part of an `Answer`, whose fields these are. Its classes are numbered from 0."""
-
-    probabilities: Tensor
-    value: float | None = None
-    tile_scores: Tensor | None = None
-    class_tile_scores: Tensor | None = None
 
 
 class TaskPanel(ABC):
-    """What every kind of task keeps: the sums by which it is routed, and its familiarity."""
+    """What every kind of task keeps: the sums by which it is routed, and its familiarity.
+
+    The sums take some 13 MB, so they are unpacked only while the task learns or is pooled.
+    """
 
     sums: ClassStatistics
-    """Only there if the task can learn on."""
+    solved: Tensors
+    """What prediction needs, as it is stored."""
+    read_sums: Callable[[], Tensors]
+    """Gives what only further learning needs, as it is stored."""
 
     _needs_training_units = False
 
@@ -48,13 +43,11 @@ class TaskPanel(ABC):
         self.classes = 0
         self.sites = SiteSums(features.size)
         self.familiarity = Familiarity(features.sketch_size, settings.familiarity)
-        self._parts: Parts | None = None
 
     def learn(self, update: Update, seed: int) -> None:
         """Add cases or classes, from an update of this task alone."""
-        if not self.classes:
-            self.sums = self._no_sums()
-        self.renumber(range(self.classes), len(update.classes))
+        self.unpack()
+        self._renumber(range(self.classes), len(update.classes))
         labels = torch.tensor([example.label for example in update.train])
         sites = self.sites.expect(update.train)
 
@@ -74,25 +67,22 @@ class TaskPanel(ABC):
             self._learn(update, train, val)
         self._store()
 
-    def renumber(self, places: Sequence[int], classes: int) -> None:
-        """Move each class to its place among ``classes``."""
-        for sums in (self.sums, self.sites, self.familiarity):
-            sums.renumber(places, classes)
-        self.classes, self._parts = classes, None
+    def pool(self, other: Self, places: Sequence[int], classes: Classes) -> None:
+        """Add the same task as it was learned elsewhere, where its ``classes`` had these places."""
+        for task, own in ((self, range(self.classes)), (other, places)):
+            task.unpack()
+            task._renumber(own, len(classes))
+        self._absorb(other, classes.tasks[0])
+        self.familiarity.solve()
+        self._solve()
+        self._store()
 
-    def absorb(self, other: Self) -> None:
-        """Pool with the same task as it was learned elsewhere, its classes numbered alike."""
-        self.sums.absorb(other.sums)
-        self.sites.absorb(other.sites)
-        self.familiarity.absorb(other.familiarity)
-        self._parts = None
-
-    def settle(self) -> None:
-        """Solve the task again if `renumber` or `absorb` has changed it."""
-        if self._parts is None:
-            self.familiarity.solve()
-            self._solve()
-            self._store()
+    def unpack(self) -> None:
+        """Load the ``sums``."""
+        self.sums = ClassStatistics(self.settings.triage.width, self.features.views)
+        if self.classes:
+            with checking("The model's running sums"):
+                self._load_sums(self.read_sums())
 
     def across_sites(self) -> tuple[ClassStatistics, Tensor]:
         """The sums with the sites' offsets taken out of the means, and ``[S, F]`` directions.
@@ -115,23 +105,30 @@ class TaskPanel(ABC):
         """``[C]`` probabilities from triage alone."""
 
     @abstractmethod
-    def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Reading:
-        """The task's full answer, with tile scores if ``tiles``."""
+    def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Answer:
+        """The answer among the task's own classes, with tile scores if ``tiles``."""
 
-    def state(self) -> Parts:
-        """Byte for byte what was loaded, unless the task has changed since."""
-        assert self._parts is not None
-        return self._parts
+    def load_state(self, solved: Tensors, read_sums: Callable[[], Tensors], classes: int) -> None:
+        """Take back ``solved`` and ``read_sums``."""
+        self.classes, self.solved, self.read_sums = classes, solved, read_sums
+        self.familiarity.load_solved(group(solved, "familiarity"), classes)
 
-    def load_state(self, solved: Tensors, sums: Tensors | None, classes: int) -> None:
-        """Take back what `state` gave."""
-        self.classes, self._parts = classes, (dict(solved), dict(sums or {}))
-        own = None if sums is None else group(sums, "familiarity")
-        self.familiarity.load_state(group(solved, "familiarity"), own, classes)
-        if sums is not None:
-            self.sums = self._no_sums()
-            self.sums.load_state(group(sums, "triage"), classes)
-            self.sites.load_state(group(sums, "sites"), self.sums.counts)
+    def _load_sums(self, stored: Tensors) -> None:
+        self.sums.load_state(group(stored, "triage"), self.classes)
+        self.sites.load_state(group(stored, "sites"), self.sums.counts)
+        self.familiarity.load_sums(group(stored, "familiarity"), self.classes)
+
+    def _renumber(self, places: Sequence[int], classes: int) -> None:
+        """Move each class to its place among ``classes``."""
+        for sums in (self.sums, self.sites, self.familiarity):
+            sums.renumber(places, classes)
+        self.classes = classes
+
+    def _absorb(self, other: Self, name: str) -> None:
+        """Take in the sums of the task of this ``name``, whose classes are numbered alike."""
+        self.sums.absorb(other.sums)
+        self.sites.absorb(other.sites)
+        self.familiarity.absorb(other.familiarity)
 
     @abstractmethod
     def _learn(self, update: Update, train: Summary, val: Summary) -> None:
@@ -143,17 +140,15 @@ class TaskPanel(ABC):
 
     @abstractmethod
     def _own_state(self) -> Parts:
-        """What this kind of task adds to the `state`."""
+        """What this kind of task adds to ``solved``, and to the stored sums."""
 
     def _store(self) -> None:
         """Round all that is kept as a file does, so that saving changes no answer."""
         (solved, sums), (whitening, sketches) = self._own_state(), self.familiarity.state()
         solved |= nest(familiarity=whitening)
         sums |= nest(triage=self.sums.state(), sites=self.sites.state(), familiarity=sketches)
-        self.load_state(solved, sums, self.classes)
-
-    def _no_sums(self) -> ClassStatistics:
-        return ClassStatistics(self.settings.triage.width, self.features.views)
+        self.load_state(solved, lambda: sums, self.classes)
+        del self.sums
 
     def _summarise(
         self,

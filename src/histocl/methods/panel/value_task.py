@@ -1,5 +1,6 @@
 """A task that answers with a value, such as a number or a risk: a ridge regression."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,17 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from histocl.base.errors import HistoclError
 from histocl.data.examples import Update
 from histocl.data.features.bags import Tiles
 from histocl.data.targets import ValueTarget
-from histocl.methods.learner import Tensors, group, nest, take
+from histocl.methods.learner import Answer, Tensors, group, nest, take
 from histocl.methods.panel.random_features import RandomFeatures, Summary
 from histocl.methods.panel.solving import ridge_regression
-from histocl.methods.panel.task import Parts, Reading, TaskPanel
+from histocl.methods.panel.task import Parts, TaskPanel
 from histocl.methods.settings import PanelSettings
 
 # Sites' offsets hold real differences in outcome here, which no class mean takes out of them.
 _SITE_SHARE = 0.05
+_OTHER_UNIT = 8  # times as large; millimetres and centimetres differ by 10
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class ResponseSums:
         weight = self.weight + other.weight
         share = other.weight / weight.clamp(min=1e-300)
         rise, step = other.mean - self.mean, other.centre - self.centre
-        if own_baselines:  # the step says nothing; and under uneven weights a centre can be a slide
+        if own_baselines:  # a centre could also reveal one heavily weighted slide
             rise, step = torch.zeros_like(rise), torch.zeros_like(step)
         between = self.weight * share * rise
         return ResponseSums(
@@ -75,47 +78,51 @@ class ValueTask(TaskPanel):
         self._agreement = torch.zeros(2, dtype=torch.float64)
         self.mean = self.spread = self._first_spread = 0.0
 
-    def absorb(self, other: Self) -> None:
-        super().absorb(other)
+    def _absorb(self, other: Self, name: str) -> None:
+        sums = self._responses, other._responses
+        sizes = [float((own.mean**2 + own.squares / own.weight).sqrt()) for own in sums]
+        if not self._target.baseline_per_update and 0 < _OTHER_UNIT * min(sizes) < max(sizes):
+            raise HistoclError(
+                f"{name}: the numbers are about {sizes[0]:.3g} in one model and {sizes[1]:.3g} in"
+                " another, so they seem to be in two units. Convert one table, and teach the task"
+                " afresh there: `histocl.learn()` with `replace=True`."
+            )
+        super()._absorb(other, name)
         self._responses = self._responses.joined(other._responses, self._target.baseline_per_update)
         self._agreement = self._agreement + other._agreement
-
-    def typical_size(self) -> float:
-        """The root mean square of the training values; 0 for a risk, which has no unit."""
-        sums = self._responses
-        if self._target.baseline_per_update:
-            return 0.0
-        return float((sums.mean**2 + sums.squares / sums.weight).sqrt())
 
     def guess(self, summary: Summary) -> Tensor:
         return torch.ones(1, dtype=torch.float64)
 
-    def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Reading:
+    def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Answer:
         value = self.mean + float((summary.units - self._centre) @ self._weights)
         if not tiles:
-            return Reading(self.guess(summary), value)
+            return Answer(self.guess(summary), 0, value=value)
         width = self.settings.triage.width
         direction = self._weights[:width] / (self._first_spread or 1.0)
         steps = self.features.along(bag, summary, direction.float()[:, None])
         steps -= float(self._centre[:width] @ direction)
         scores = self.mean + self.spread * steps[:, 0].double()
-        return Reading(self.guess(summary), value, scores, (steps / 2).sigmoid())
+        maps = (steps / 2).sigmoid()
+        return Answer(
+            self.guess(summary), 0, value=value, tile_scores=scores, class_tile_scores=maps
+        )
 
-    def load_state(self, solved: Tensors, sums: Tensors | None, classes: int) -> None:
-        super().load_state(solved, sums, classes)
+    def load_state(self, solved: Tensors, read_sums: Callable[[], Tensors], classes: int) -> None:
+        super().load_state(solved, read_sums, classes)
         size, own = self.features.size, group(solved, "value")
         self._weights, self._centre = (
             take(own, n, torch.float64, size) for n in ("weights", "centre")
         )
         self.mean = float(take(own, "mean", torch.float64))
         self.spread, self._first_spread = take(own, "spread", torch.float64, 2, least=0).tolist()
-        if sums is not None:
-            own = group(sums, "value")
-            self._agreement = take(own, "agreement", torch.float64, 2, least=0)
-            shapes = {name: t.shape for name, t in vars(self._responses).items()}
-            self._responses = ResponseSums(
-                *(take(own, n, torch.float64, *shapes[n]) for n in shapes)
-            )
+
+    def _load_sums(self, stored: Tensors) -> None:
+        super()._load_sums(stored)
+        own = group(stored, "value")
+        self._agreement = take(own, "agreement", torch.float64, 2, least=0)
+        shapes = {name: t.shape for name, t in vars(self._responses).items()}
+        self._responses = ResponseSums(*(take(own, n, torch.float64, *shapes[n]) for n in shapes))
 
     def _learn(self, update: Update, train: Summary, val: Summary) -> None:
         outcomes = np.array([example.outcome for example in update.train], np.float64)

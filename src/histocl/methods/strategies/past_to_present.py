@@ -24,7 +24,7 @@ class PastToPresent(Replay):
     class Options(Record):
         logit_weight: Weight = 1.0
         label_weight: Weight = 1.0
-        teacher: Literal["previous", "stored"] = "stored"
+        teacher: Literal["previous", "stored"] = "previous"
 
     def loss(self, lesson: Lesson, batch: Sequence[Example]) -> Tensor:
         if not self.memory.items:

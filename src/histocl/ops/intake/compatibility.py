@@ -7,7 +7,7 @@ from histocl.data.fingerprint import Fingerprint, Scale
 from histocl.data.problems import Problem, warning
 from histocl.store.manifest import Manifest
 
-_MODEL = "the model"
+NO_ENCODER = "The model learns from the tiles' pixels. Leave out `encoder=`."
 
 
 class FeatureCompatibility:
@@ -18,8 +18,9 @@ class FeatureCompatibility:
 
     def __init__(self, model: Manifest | None) -> None:
         self.fingerprint = model.recipe.features if model else None
-        self.scales = model.scales() if model else {}
-        self._witness = _MODEL
+        tasks = model.tasks.values() if model else ()
+        self.scales = {task.name: task.scale for task in tasks if task.scale}
+        self._witness = "the model"
         self._scale_witness: dict[str, str] = {}
         self.doubts: list[Problem] = []
 
@@ -62,7 +63,8 @@ class FeatureCompatibility:
 
 def remembered_key(model: Manifest | None, tasks: Collection[str]) -> str | None:
     """The name of the array that these tasks last read from their feature files."""
-    keys = {t: u.feature_key for t, u in (model.latest() if model else {}).items() if t in tasks}
+    known = model.tasks if model else {}
+    keys = {name: known[name].updates[-1].feature_key for name in tasks if name in known}
     if len(set(keys.values())) > 1:
         each = (f"{task} ({key or 'the usual one'})" for task, key in keys.items())
         raise UsageError(

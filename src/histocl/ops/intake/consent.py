@@ -8,7 +8,6 @@ from histocl.data.classes import spelling_key
 from histocl.data.problems import Problem, warning
 from histocl.data.tables.rows import Row, tidy_value
 from histocl.ops.intake.labels import TaskRows
-from histocl.ops.intake.plans import hashes_of
 from histocl.ops.intake.sources import Source
 from histocl.store.manifest import Head
 
@@ -52,7 +51,7 @@ class Consent:
 
     def _is_withdrawn(self, row: Row, source: Source) -> bool:
         case, head = source.identity(row)[1], self._head
-        hashes = hashes_of(source, row) if head.erased and source.has(row) else set()
+        hashes = source.hashes(row) if head.erased and source.has(row) else set()
         marked = head.has_forgotten(case) or head.has_erased_input(*hashes)
         if marked and spelling_key(case) in self._renewed:
             self._back.setdefault(spelling_key(case), set()).update(hashes)

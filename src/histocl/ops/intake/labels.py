@@ -3,31 +3,22 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 
-from histocl.base.errors import HistoclError, UsageError
+from histocl.base.errors import HistoclError, UsageError, listing
+from histocl.base.progress import log
 from histocl.data.classes import CLASS, Classes
 from histocl.data.problems import Problem
-from histocl.data.tables.read import TableLike
 from histocl.data.tables.row_checks import frozen_sections, without_normal_tissue
 from histocl.data.tables.rows import Row
 from histocl.data.tables.sheet import Columns, column_key
 from histocl.data.tables.table import Table, scan_table
 from histocl.data.targets import Target, find_target
-from histocl.store.manifest import Manifest, updates_of
+from histocl.ops.options import TableOptions
+from histocl.store.task import Tasks, classes_of
 
 _REMEMBERED = (("label",), ("time",), ("event", "censored"), ("site",))
-
-
-@dataclass(frozen=True)
-class TableInput:
-    """A table as the user gave it. ``slide_table`` gives the slides of a table of patients."""
-
-    table: TableLike
-    columns: Columns = field(default_factory=Columns)
-    splits: TableLike | None = None
-    slide_table: TableLike | None = None
 
 
 @dataclass(frozen=True)
@@ -51,41 +42,34 @@ class TaskRows:
         return cls(task, target, table, found, problems)
 
 
-def answer_column(columns: Columns) -> str:
-    """The key of the column that a task's answers come from."""
-    return column_key(columns.time or columns.label or "label")
-
-
 class LabelReader:
-    """Reads a table for a model, whose tasks remember their targets and their columns.
+    """Reads a table for a model whose ``tasks`` remember their targets and their columns.
 
     ``target`` is that of new tasks, or of tasks that are taught ``afresh``. ``table`` has every
     row, though maybe no labels.
     """
 
     def __init__(
-        self,
-        given: TableInput,
-        model: Manifest | None,
-        target: str | None = None,
-        afresh: bool = False,
+        self, given: TableOptions, tasks: Tasks, target: str | None = None, afresh: bool = False
     ) -> None:
-        self._given, self._afresh = given, afresh
+        self._given, self._columns = given, given.columns or Columns()
+        self._tasks, self._classes, self._afresh = tasks, classes_of(tasks.values()), afresh
         self._target = None if target is None else find_target(target)
-        self._updates = model.updates if model else []
-        self._classes = model.classes() if model else Classes()
         self._scan = cache(self._scanned)
-        remembers = any(u.columns.label or u.target != CLASS for u in self._updates)
-        self.table = self._scan(given.columns, not (remembers or target or given.columns.time))
+        remembers = any(
+            t.target != CLASS or any(c.label for c in t.columns) for t in tasks.values()
+        )
+        self.table = self._scan(self._columns, not (remembers or target or self._columns.time))
         self._titles = set(map(column_key, self.table.header))
+        self._names_tasks = self.table.rows[0].task is not None
 
     def read(self, names: Sequence[str]) -> dict[str, TaskRows]:
         """The named tasks, or all of the table's, under the model's spellings."""
         spelled = [self._classes.spelling(name) for name in names]
-        in_columns = spelled[1:] and sorted(spelled) == sorted(self.own_columns(among=spelled))
+        in_columns = spelled[1:] and sorted(spelled) == sorted(self._in_own_columns(spelled))
         tasks = spelled if in_columns else list(self.table.by_task(names, self._classes))
         layouts = {task: self._layout(task) for task in tasks}
-        unused = (set(target.foreign(self._given.columns)) for target, _ in layouts.values())
+        unused = (set(target.foreign(self._columns)) for target, _ in layouts.values())
         if strange := sorted(set.intersection(*unused)):
             raise UsageError(
                 f"{tasks[0]}: the target '{layouts[tasks[0]][0].name}' has no use for"
@@ -93,16 +77,47 @@ class LabelReader:
             )
         return {task: self._read(task, *layout) for task, layout in layouts.items()}
 
-    def read_as_learned(self, tasks: Sequence[str]) -> dict[str, TaskRows]:
+    def read_to_score(self, names: Sequence[str]) -> dict[str, TaskRows]:
+        """The named tasks, which the model must know, or all of its tasks that the table has."""
+        for name in names:
+            self._classes.require_task(name)
+        if not names and self._names_tasks:
+            listed = self.table.by_task([], self._classes)
+            if unknown := listing((name for name in listed if name not in self._tasks), 20):
+                log.info("Not scored, because the model has not learned them: %s.", unknown)
+            if not (names := [name for name in listed if name in self._tasks]):
+                return {}
+        elif not names:
+            names = list(self._tasks) if len(self._tasks) == 1 else self._in_own_columns()
+            if others := listing((name for name in self._tasks if names and name not in names), 20):
+                log.warning("Not scored, for want of a column of their own: %s.", others)
+        found = self.read(names)
+        return {name: found[name] for name in self._tasks if name in found}
+
+    def read_others(self, taught: Mapping[str, TaskRows], after: Tasks) -> dict[str, TaskRows]:
+        """The model's tasks that the table has beside the ``taught`` ones, or in their groups."""
+        others = {name: task for name, task in self._tasks.items() if name not in taught}
+        if self._names_tasks:
+            return self.read_as_learned(
+                [n for n in self.table.by_task([], self._classes) if n in others]
+            )
+        groups = {after[name].group for name in taught if name in after}
+        grouped = [name for name, task in others.items() if task.group in groups]
+        found = self.read_as_learned(self._in_own_columns(grouped))
+        # A column that holds the new answers cannot hold an old task's as well.
+        used = {_answer_column(own.table.columns) for own in taught.values()}
+        return {n: own for n, own in found.items() if _answer_column(own.table.columns) not in used}
+
+    def read_as_learned(self, names: Collection[str]) -> dict[str, TaskRows]:
         """Those of the model's tasks that can be read, whatever was named for the ones to teach."""
-        given, found = self._given.columns, {}
+        given, found = self._columns, {}
         unnamed = replace(given, label=None, time=None, event=None, censored=None)
-        for task in tasks:
-            target = find_target(self._classes.target_of[self._classes.require_task(task)])
+        for name in names:
+            target = find_target(self._tasks[name].target)
             # With a task column, one label column may well serve every task.
-            for columns in [unnamed, given] if self.names_tasks else [unnamed]:
+            for columns in [unnamed, given] if self._names_tasks else [unnamed]:
                 with suppress(HistoclError):  # the report then names it as not checked
-                    found[task] = self._read(task, target, self._remembered(task, columns))
+                    found[name] = self._read(name, target, self._remembered(name, columns))
                     break
         return found
 
@@ -111,60 +126,51 @@ class LabelReader:
         (rows,) = table.by_task([task], self._classes).values()
         return TaskRows.read(task, target, table, rows, self._classes)
 
-    @property
-    def names_tasks(self) -> bool:
-        """Whether the table has a task column."""
-        return self.table.rows[0].task is not None
-
-    def own_columns(self, among: Collection[str] | None = None) -> list[str]:
+    def _in_own_columns(self, among: Collection[str] | None = None) -> list[str]:
         """In a table without a task column, the model's tasks that have a column of their own.
 
         A column that the user named picks its task, unless the tasks are sought ``among`` some.
         """
-        given, found = self._given.columns, {}
-        asked = None if among is not None else given.time or given.label
-        for update in [] if self.names_tasks else self._updates:
-            title = answer_column(update.columns)
-            sought = among is None or update.task in among
-            if sought and title in self._titles and title == column_key(asked or title):
-                found[update.task] = title
+        asked = None if among is not None else self._columns.time or self._columns.label
+        found = {}
+        for task in () if self._names_tasks else self._tasks.values():
+            for title in map(_answer_column, task.columns):
+                sought = among is None or task.name in among
+                if sought and title in self._titles and title == column_key(asked or title):
+                    found[task.name] = title
         counts = Counter(found.values())
-        own = [task for task, title in found.items() if counts[title] == 1]
+        own = [name for name, title in found.items() if counts[title] == 1]
         if among is not None or asked:
             return own
         # The column label may be any task's, unless it stands beside the columns of its group.
-        groups = dict(zip(self._classes.tasks, self._classes.group_of, strict=True))
-        named = {groups[task] for task in own if found[task] != "label"}
-        return [task for task in own if groups[task] in named]
+        named = {self._tasks[name].group for name in own if found[name] != "label"}
+        return [name for name in own if self._tasks[name].group in named]
 
-    def _layout(self, task: str) -> tuple[Target, Columns]:
-        updates, columns = updates_of(self._updates, task), self._given.columns
-        target = self._target or find_target(updates[-1].target if updates else CLASS)
-        if updates and updates[-1].target != target.name:
-            if not self._afresh:
-                raise HistoclError(
-                    f"{task}: the task's target is '{updates[-1].target}', not '{target.name}'."
-                    " Name a new task, or teach this one afresh with `replace=True`."
-                )
-            return target, columns
-        return target, self._remembered(task, columns)
+    def _layout(self, name: str) -> tuple[Target, Columns]:
+        task = self._tasks.get(name)
+        target = self._target or find_target(task.target if task else CLASS)
+        if task and task.target == target.name:
+            return target, self._remembered(name, self._columns)
+        if task and not self._afresh:
+            raise HistoclError(
+                f"{name}: the task's target is '{task.target}', not '{target.name}'. Name a new"
+                " task, or teach this one afresh with `replace=True`."
+            )
+        return target, self._columns
 
-    def _remembered(self, task: str, columns: Columns) -> Columns:
+    def _remembered(self, name: str, columns: Columns) -> Columns:
         """The columns, with the task's own where the user named none."""
-        updates, number = updates_of(self._updates, task), self._classes.find_task(task)
-        among_others = (
-            number is not None
-            and not self.names_tasks
-            and (updates[-1].target != CLASS or len(self._classes.grouped_with(number)) > 1)
-        )
+        task = self._tasks[name]
+        grouped = sum(other.group == task.group for other in self._tasks.values()) > 1
+        # Among several questions, the column label would be another's answer.
+        among_others = not self._names_tasks and (task.target != CLASS or grouped)
         for fields in _REMEMBERED:
-            if updates and not any(getattr(columns, name) for name in fields):
+            if not any(getattr(columns, field) for field in fields):
                 # The latest naming that this table has. A default one stands for its own title.
-                options = [{n: getattr(u.columns, n) for n in fields} for u in reversed(updates)]
-                present = (o for o in options if self._has(o))
-                # Among several questions, the column label would be another's answer.
+                options = [{n: getattr(each, n) for n in fields} for each in task.columns[::-1]]
                 needed = fields != ("site",) and (fields != ("label",) or among_others)
-                columns = replace(columns, **next(present, options[0] if needed else {}))
+                chosen = next(filter(self._has, options), options[0] if needed else {})
+                columns = replace(columns, **chosen)
         return columns
 
     def _has(self, naming: Mapping[str, str | None]) -> bool:
@@ -173,3 +179,7 @@ class LabelReader:
     def _scanned(self, columns: Columns, labelled: bool) -> Table:
         given = self._given
         return scan_table(given.table, columns, given.splits, given.slide_table, labelled=labelled)
+
+
+def _answer_column(columns: Columns) -> str:
+    return column_key(columns.time or columns.label or "label")

@@ -1,123 +1,89 @@
 """Leakage: patients and copied inputs that stand on two sides, across tasks and updates."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from histocl.base.errors import counted, listing
 from histocl.data.problems import ALLOW_LEAKS, Problem, error, warning
 from histocl.data.tables.rows import Row
-from histocl.ops.intake.plans import Plan, contribution, hashes_of
+from histocl.ops.intake.plans import Plan
 from histocl.ops.intake.sources import Source
-from histocl.store.ledger import Identity, PatientSet
-from histocl.store.manifest import UpdateRecord, ledger_of, updates_of
-
-
-def stored_hashes(update: UpdateRecord, key: str) -> set[str]:
-    """The hashes of one of an update's inputs, as far as the ledger has them."""
-    entry = update.rows.get(key)
-    return {entry.digest, entry.content or entry.digest} if entry else set()
+from histocl.store.task import Entry, Met, Role, Task, Tasks
 
 
 def learned_rows(
     source: Source,
     rows: Sequence[Row],
-    updates: Sequence[UpdateRecord],
-    roles: Sequence[str] = ("train", "val"),
-) -> list[Row]:
-    """The rows whose patient, or a copy of whose input, had one of these roles in an update."""
-    met = [(u, pair) for u in updates for role in roles for pair in getattr(u, role).items()]
-    patients = PatientSet(pair for _, pair in met)
-    hashes = {each for update, (key, _) in met for each in stored_hashes(update, key)}
+    tasks: Collection[Task],
+    roles: Sequence[Role] = ("train", "val"),
+) -> set[Row]:
+    """The rows whose patient, or a copy of whose input, had one of these roles in a task."""
     # An export names nobody, but its very table is known by the hash of all its inputs.
-    exported = {update.contribution for update in updates if update.anonymous}
-    if exported and contribution(source, Plan("", rows)) in exported:
-        return list(rows)
-    return [
-        row
-        for row in rows
-        if source.identity(row) in patients or (hashes and hashes & hashes_of(source, row))
-    ]
+    exported = {u.contribution for task in tasks for u in task.updates if u.anonymous}
+    if exported and source.contribution(rows) in exported:
+        return set(rows)
+    met = Met.of(tasks, *roles)
+    return {r for r in rows if source.identity(r) in met or met.hashes & source.hashes(r)}
 
 
 def leakage(
-    source: Source,
-    table_name: str,
-    rows: Sequence[Row],
-    plans: Sequence[Plan],
-    past: Sequence[UpdateRecord],
-) -> list[Problem]:
-    """What the ledger shows of a table's ``rows``. A task's own split is checked elsewhere."""
-    identify, known = source.identity, ledger_of(past)
-    tested, test_rows = PatientSet(known["test"]), [row for row in rows if row.split == "test"]
-    problems = []
-    if found := PatientSet(known["train"]).patients_among(map(identify, test_rows)):
+    source: Source, table_name: str, rows: Sequence[Row], plans: Sequence[Plan], past: Tasks
+) -> Iterator[Problem]:
+    """What the ledgers show of a table's ``rows``. A task's own split is checked elsewhere."""
+    tests = [row for row in rows if row.split == "test"]
+    if found := Met.of(past.values(), "train").patients_among(map(source.identity, tests)):
         message = f"the model was trained on {counted(len(found), 'patient')} of the test rows"
-        problems.append(warning(f"{table_name}: {message}: {listing(found)}.", found))
-    sides = [(u.task, u.group or u.task, u.train.items(), u.val.items()) for u in past]
+        yield warning(f"{table_name}: {message}: {listing(found)}.", found)
+    tested, tasks = Met.of(past.values(), "test").entries, dict(past)
     for plan in plans:
-        train, val = ([identify(row) for row in part] for part in (plan.train, plan.val))
-        own = {row.task for row in plan.train}
-        elsewhere = PatientSet(identify(row) for row in test_rows if row.task not in own)
-        if found := sorted({*tested.patients_among(train), *elsewhere.patients_among(train)}):
+        name, own = plan.task.name, {row.task for row in plan.train}
+        elsewhere = (Entry(*source.identity(r), "test") for r in tests if r.task not in own)
+        if found := Met([*tested, *elsewhere]).patients_among(map(source.identity, plan.train)):
             message = (
-                f"{plan.task}: training on {counted(len(found), 'patient')} from the test rows of"
+                f"{name}: training on {counted(len(found), 'patient')} from the test rows of"
                 f" another task or an earlier update, who can then no longer test this task"
             )
-            problems.append(warning(f"{message}: {listing(found)}.", found))
-        # The tasks of a group share their patients, and each draws from those that it has.
-        group = plan.group or plan.task
-        others = [s[2:] for s in sides if s[0] != plan.task and not (plan.drawn and s[1] == group)]
-        problems += _across_tasks(plan.task, train, val, others)
-        problems += _validated_on_learned(source, plan, updates_of(past, plan.task))
-        problems += copies(source, plan)
-        sides.append((plan.task, group, dict(train).items(), dict(val).items()))
-    return problems
+            yield warning(f"{message}: {listing(found)}.", found)
+        yield from _across_tasks(source, plan, tasks.values())
+        if not plan.drawn and (leaked := learned_rows(source, plan.val, [plan.task], ["train"])):
+            found = sorted({source.identity(row)[1] for row in leaked})
+            message = (
+                f"{name}: validating on {counted(len(found), 'patient')} whom the task was trained"
+                f" on, under this id or as a copy. This leak flatters confidence: {listing(found)}."
+            )
+            yield error(message, "Make them training rows.", found, ALLOW_LEAKS)
+        yield from _copies(source, plan)
+        tasks[name] = plan.recorded(source)
 
 
-def _validated_on_learned(source: Source, plan: Plan, own: Sequence[UpdateRecord]) -> list[Problem]:
-    """Given validation rows that the task was trained on would flatter its confidence."""
-    if plan.drawn or not (rows := learned_rows(source, plan.val, own, ["train"])):
-        return []
-    found = sorted({source.identity(row)[1] for row in rows})
-    message = (
-        f"{plan.task}: validating on {counted(len(found), 'patient')} whom the task was trained on,"
-        f" under this id or as a copy. This leak flatters confidence: {listing(found)}."
-    )
-    return [error(message, "Make them training rows.", found, ALLOW_LEAKS)]
-
-
-def _across_tasks(
-    task: str,
-    train: Sequence[Identity],
-    val: Sequence[Identity],
-    others: Sequence[tuple[Iterable[Identity], Iterable[Identity]]],
-) -> list[Problem]:
-    trained, validated = (PatientSet(p for side in others for p in side[n]) for n in (0, 1))
+def _across_tasks(source: Source, plan: Plan, tasks: Iterable[Task]) -> Iterator[Problem]:
+    # The tasks of a group share their patients, and each draws from those that it has.
+    own = plan.task
+    others = [t for t in tasks if t.name != own.name and not (plan.drawn and t.group == own.group)]
+    trained, validated = Met.of(others, "train"), Met.of(others, "val")
     findings = {
         "validating on {} whom another task was trained on": trained.patients_among(
-            pair for pair in val if pair not in validated
+            pair for pair in map(source.identity, plan.val) if pair not in validated
         ),
         "training on {} from the validation rows of another task": validated.patients_among(
-            pair for pair in train if pair not in trained
+            pair for pair in map(source.identity, plan.train) if pair not in trained
         ),
     }
-    return [
-        warning(
-            f"{task}: {text.format(counted(len(found), 'patient'))}. Where tasks share a network,"
-            f" this can flatter early stopping: {listing(found)}.",
-            found,
-        )
-        for text, found in findings.items()
-        if found
-    ]
+    for text, found in findings.items():
+        if found:
+            yield warning(
+                f"{own.name}: {text.format(counted(len(found), 'patient'))}. Where tasks share a"
+                f" network, this can flatter early stopping: {listing(found)}.",
+                found,
+            )
 
 
-def copies(source: Source, plan: Plan) -> list[Problem]:
+def _copies(source: Source, plan: Plan) -> list[Problem]:
     """Inputs of the same content under two ids, within an update."""
     alike: dict[str, dict[Row, str]] = defaultdict(dict)
     for side, rows in {"train": plan.train, "val": plan.val, "test": plan.test}.items():
         for row in filter(source.has, rows):
-            for each in hashes_of(source, row):
+            for each in source.hashes(row):
                 alike[each][row] = side
     split, labelled, doubled = set(), set(), set()
     for own in (own for own in alike.values() if len(own) > 1):
@@ -128,7 +94,7 @@ def copies(source: Source, plan: Plan) -> list[Problem]:
             labelled.add(group)
         else:
             doubled.add(group)
-    found, same = [], f"{plan.task}: the same {source.noun}"
+    found, same = [], f"{plan.task.name}: the same {source.noun}"
     if split:
         ids, names = _named(split)
         message = f"{same} stands on two sides of the split, a leak: {names}."

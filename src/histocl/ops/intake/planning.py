@@ -1,54 +1,45 @@
 """Turning a table into updates, and finding all that is wrong with them before any training."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
 
 from histocl.base.errors import UsageError, counted, listing
-from histocl.data.classes import CLASS, Classes
+from histocl.data.classes import CLASS, spelling_key
 from histocl.data.problems import Problem, error, warning
 from histocl.data.tables.row_checks import leaks
+from histocl.data.tables.rows import Row
+from histocl.methods.learner import Learner
 from histocl.ops.intake import update_checks
 from histocl.ops.intake.cohort import Cohort
-from histocl.ops.intake.confounding import site_confounding
 from histocl.ops.intake.groups import Groups
 from histocl.ops.intake.labels import TaskRows
-from histocl.ops.intake.plans import Plan, contribution, digest_of
-from histocl.scoring.operating_points import OperatingPoint
-from histocl.store.manifest import UpdateRecord, class_history, ledger_of, updates_of
-
-
-@dataclass(frozen=True, kw_only=True)
-class TaskChoices:
-    """How the user wants tasks taught. What is not chosen stays as a task has it."""
-
-    replace: bool = False
-    group: str | None = None
-    by_patient: bool = False
-    operating_point: OperatingPoint | None = None
+from histocl.ops.intake.plans import Plan, known_rows
+from histocl.ops.options import LearnOptions
+from histocl.scoring.operating_points import wanted_point
+from histocl.store.task import Task, Tasks, classes_of, in_order
 
 
 class Planner:
-    """Plans updates for a model that holds the ``past`` ones. It changes nothing and says nothing.
+    """Plans updates for a model that has the ``current`` tasks. It changes and says nothing.
 
-    ``problems`` gathers what is wrong, and ``notes`` what the user should hear if the work goes on.
-    An ``independent`` model's draw of validation rows heeds no other task, and one that
-    ``validates_values`` has them drawn for a task of values too.
+    ``past`` are those less the ones that are replaced, and ``tasks`` all as they will be after the
+    ``plans``. ``problems`` gathers what is wrong, and ``notes`` what the user should hear if the
+    work goes on. Without a ``learner``, the plans suit every method.
     """
 
     def __init__(
         self,
         cohort: Cohort,
-        past: Sequence[UpdateRecord],
+        current: Tasks,
+        options: LearnOptions,
         seed: int,
-        independent: bool,
-        choices: TaskChoices,
-        validates_values: bool = True,
+        learner: Learner | None,
     ) -> None:
-        self._validates_values = validates_values
-        self._cohort, self._past, self._seed = cohort, list(past), seed
-        self._independent, self._choices = independent, choices
-        self._latest = {update.task: update for update in past}
-        self._replaced: list[UpdateRecord] = []
+        self._cohort, self._current, self._options = cohort, current, options
+        self._seed, self._learner = seed, learner
+        self._point = wanted_point(options.positive, options.sensitivity, options.specificity)
+        self.past, self.tasks = dict(current), dict(current)
         self.plans: list[Plan] = []
         self.problems: list[Problem] = []
         self.notes: list[str] = []
@@ -59,128 +50,125 @@ class Planner:
         The plans leave out the rows that a waiver would. Unless ``strict``, a task may have test
         rows alone.
         """
-        if self._choices.replace:
-            known = class_history(self._past)[-1] if self._past else Classes()
-            for task in tasks:
-                known.require_task(task)
-                self._cohort.compatibility.scales.pop(task, None)
-            self._replaced = [update for update in self._past if update.task in tasks]
-            self._past = [update for update in self._past if update.task not in tasks]
-        self._groups = Groups(self._past)
+        for name in tasks if self._options.replace else ():
+            classes_of(self._current.values()).require_task(name)
+            self._cohort.compatibility.scales.pop(name, None)
+            del self.past[name], self.tasks[name]
         for found in tasks.values():
             self.problems += found.problems + leaks(found.rows, found.task)
-            if plan := self._plan(found, strict):
-                self.plans.append(plan)
+            self._plan(found, strict)
         self.problems += self._cohort.compatibility.doubts
-        self.problems += update_checks.over_limits(self._past, self.plans)
+        if self._point and not self.plans:
+            message = "An operating point is chosen in learning, but nothing is new."
+            self.problems.append(error(message, "", []))
 
-    @property
-    def past(self) -> list[UpdateRecord]:
-        """The earlier updates, less those of the tasks that are replaced."""
-        return self._past
-
-    def _plan(self, found: TaskRows, strict: bool) -> Plan | None:
-        task, source, own = found.task, self._cohort.source, updates_of(self._past, found.task)
-        usable, problems = self._cohort.complete(found.rows, task, ("train", "val"))
+    def _plan(self, found: TaskRows, strict: bool) -> None:
+        name, source, before = found.task, self._cohort.source, self.past.get(found.task)
+        usable, problems = self._cohort.complete(found.rows, name, ("train", "val"))
         self.problems += problems
         to_learn = strict or any(row.split != "test" for row in found.rows)
         if to_learn and source.exists and all(row.split == "val" for row in usable):
-            message = f"{task} has no training rows to learn from."
+            message = f"{name} has no training rows to learn from."
             self.problems.append(error(message, "Add some, or pick other tasks with `tasks=`.", []))
         elif not to_learn:
-            message = f"{task} has test rows alone, so it can be evaluated but not learned."
+            message = f"{name} has test rows alone, so it can be evaluated but not learned."
             self.problems.append(warning(message))
-        usable, problems = update_checks.unlearned(usable, task, source, own)
-        self.problems += problems
+        if before:
+            usable, problems = update_checks.unlearned(usable, before, source)
+            self.problems += problems
         if not (train := [row for row in usable if row.split != "val"]):
-            return None
-        before = class_history(own)[-1] if own else Classes()
-        columns, key = found.table.columns, self._cohort.key
-        plan = Plan(task, train, target=found.target.name, columns=columns, feature_key=key)
-        if too_many := update_checks.over_limits(own, [plan]):  # before any file is read
-            self.problems += too_many
-            return None
-        after = plan.after(before)
-        val = [r for r in usable if r.split == "val" and after.find(task, r.label) is not None]
-        unfit = source.inspect([*train, *val], task)
-        self.problems += unfit
-        plan = self._as_chosen(
-            replace(plan, val=val, test=[row for row in found.rows if row.split == "test"]), after
-        )
-        if self._validates_values or plan.target == CLASS:
-            plan, problems = plan.with_validation(source, self._seed, self._ledger(task))
+            return
+        task = self._task(found, train)
+        if too_many := update_checks.over_limits([*{**self.tasks, name: task}.values()]):
+            self.problems += too_many  # before any file is read
+            return
+        val = known_rows([row for row in usable if row.split == "val"], task)
+        test = [row for row in found.rows if row.split == "test"]
+        self.problems += source.inspect([*train, *val], name)
+        plan = Plan(task, train, val, test, step=self._step(name))
+        plan = replace(plan, task=replace(task, group=self._group(plan)))
+        if not self._learner or self._learner.validates_values or task.target == CLASS:
+            shared = self._learner and not self._learner.independent
+            earlier = [*self.tasks.values()] if shared else [task]
+            plan, problems = plan.with_validation(source, self._seed, earlier)
             self.problems += problems
         labelled = [row for row in found.rows if row.label and row.split != "test"]
         self.problems += [
-            *found.target.doubts(plan.train, task, first=not own),
-            *update_checks.thin_classes(plan, found.rows, before),
-            *update_checks.split_patients(plan, found.rows, own),
-            *update_checks.former_labels(plan, before, own),
-            *update_checks.discarded(plan, source, updates_of(self._replaced, task)),
-            *site_confounding(labelled, found.target.strata(labelled), task),
+            *found.target.doubts(plan.train, name, first=not before),
+            *update_checks.doubtful_labels(plan, found.rows),
+            *update_checks.split_patients(plan, found.rows),
+            *update_checks.site_confounding(labelled, found.target.strata(labelled), name),
+            *update_checks.contributed(plan, source),
         ]
-        if self._choices.operating_point or self._choices.replace:
+        if self._options.replace:
+            self.problems += update_checks.discarded(plan, source, self._current[name])
+        if self._point or self._options.replace:
             self.problems += update_checks.unsupported_point(plan)
-        if not any(problem.severity == "error" for problem in unfit):
-            self.problems += update_checks.contributed(plan, source, own)
-        return plan
+        self.plans.append(plan)
+        self.tasks[name] = plan.recorded(source)
 
-    def _ledger(self, task: str) -> dict[str, list[tuple[str, str]]]:
-        """Who stands on which side already, as far as this task's draw must heed it."""
-        met = ledger_of(updates_of(self._past, task if self._independent else None))
-        for plan in [] if self._independent else self.plans:
-            met["train"] += map(self._cohort.source.identity, plan.train)
-            met["val"] += map(self._cohort.source.identity, plan.val)
-        return met
-
-    def _as_chosen(self, plan: Plan, classes: Classes) -> Plan:
-        chosen, last = self._choices, self._latest.get(plan.task)
-        by_patient = chosen.by_patient or bool(last and last.by_patient)
-        if last and not chosen.replace and by_patient != last.by_patient:
+    def _task(self, found: TaskRows, train: list[Row]) -> Task:
+        """The task as the user wants it. What is not chosen stays as it was."""
+        name, options = found.task, self._options
+        old = self._current.get(name) or Task(id=self._new_id(name), name=name, group=name)
+        kept = {key: getattr(old, key) for key in ("id", "group", "group_stated", "ancestors")}
+        task = self.past.get(name) or Task(name=name, **kept)
+        if options.by_patient and task.updates and not old.by_patient:
             remedy = "Leave out `by_patient=True`, or teach it afresh with `replace=True`."
-            self.problems.append(error(f"{plan.task} was taught slide by slide.", remedy, []))
-        if by_patient and self._cohort.table.of_tiles:
+            self.problems.append(error(f"{name} was taught slide by slide.", remedy, []))
+        if options.by_patient and self._cohort.table.of_tiles:
             raise UsageError(
                 "`by_patient=True` joins a patient's slides, but these rows are tiles."
             )
-        point = chosen.operating_point or (last.operating_point if last else None)
-        if point and chosen.replace:
-            point = point.model_copy(update={"threshold": None})
-        elif point and last and last.operating_point and last.operating_point.is_for(point):
-            point = last.operating_point  # the same wish again is no reason to lose its threshold
-        if point:
-            point, problems = update_checks.fitting_point(
-                point, plan.task, classes, asked=bool(chosen.operating_point)
-            )
+        new = {row.label for row in train} - {row.label for row in known_rows(train, task)}
+        columns = replace(found.table.columns, sheet=None)
+        task = replace(
+            task,
+            target=found.target.name,
+            labels=(*task.labels, *sorted(new, key=spelling_key)),
+            columns=(*(each for each in task.columns if each != columns), columns),
+            by_patient=options.by_patient or old.by_patient,
+            group_stated=options.group is not None or old.group_stated,
+        )
+        if point := self._point or old.operating_point:
+            task, problems = update_checks.with_point(task, point, asked=bool(self._point))
             self.problems += problems
-        stated = chosen.group is not None or bool(last and last.group_stated)
-        plan = replace(plan, by_patient=by_patient, operating_point=point)
-        return replace(plan, group=self._group(plan), group_stated=stated)
+        return task
 
-    def _group(self, plan: Plan) -> str | None:
-        task, source, last = plan.task, self._cohort.source, self._latest.get(plan.task)
-        slides = [(source.identity(r)[0], digest_of(source, r)) for r in (*plan.train, *plan.val)]
-        group, stated = last.group if last else None, self._choices.group is not None
-        if self._choices.group is not None:
-            group = self._groups.named(self._choices.group)
-            if last and not self._choices.replace and group != (last.group or task):
-                message = f"{task} is in the group {last.group or task}."
+    def _new_id(self, name: str) -> str:
+        """A task that is dropped and taught again has its old id, so that a merge knows it."""
+        former = self._cohort.model.folder.head().task_ids.get(spelling_key(name))
+        taken = {task.id for task in (*self._current.values(), *self.tasks.values())}
+        return former if former and former not in taken else secrets.token_hex(8)
+
+    def _step(self, name: str) -> int:
+        """A replaced task keeps its place in the order."""
+        if self._options.replace:
+            return self._current[name].updates[0].step
+        return max((update.step + 1 for _, update in in_order(self.tasks.values())), default=0)
+
+    def _group(self, plan: Plan) -> str:
+        name, group, stated = plan.task.name, plan.task.group, self._options.group
+        groups, updates = Groups(self.tasks.values()), plan.recorded(self._cohort.source).updates
+        if stated is not None:
+            if plan.task.updates and groups.named(stated) != group:
                 remedy = "Leave out `group=`, or teach it afresh with `replace=True`."
-                self.problems.append(error(message, remedy, []))
-        elif not last and task in self._groups:
-            self.notes.append(f"{task} joins the group of that name. `group=` can name another.")
-        elif not last and (group := self._groups.to_join(slides, contribution(source, plan))):
+                self.problems.append(error(f"{name} is in the group {group}.", remedy, []))
+            return groups.named(stated)
+        if name not in self._current and name in groups.slides:
+            self.notes.append(f"{name} joins the group of that name. `group=` can name another.")
+        elif name not in self._current and (found := groups.to_join(updates)):
+            group = found
             self.notes.append(
-                f"{task} joins the group {group}, as they are asked of the same slides. Every task"
-                f" of a group answers. To keep it apart, pass `group='{task}'`."
+                f"{name} joins the group {group}, as they are asked of the same slides. Every task"
+                f" of a group answers. To keep it apart, pass `group='{name}'`."
             )
-        for other, names in self._groups.shared(slides).items():
-            if other != (group or task) and not stated:
+        for other, ids in groups.shared(updates[-1:]).items():
+            if other != group:
                 message = (
-                    f"{task}: the group {other} has learned {counted(len(names), source.noun)} of"
-                    f" these: {listing(names)}. Tell the task when you predict, since the same"
-                    " input now belongs to two groups."
+                    f"{name}: the group {other} has learned"
+                    f" {counted(len(ids), self._cohort.source.noun)} of these: {listing(ids)}. Tell"
+                    " the task when you predict, since the same input now belongs to two groups."
                 )
-                self.problems.append(warning(message, names))
-        self._groups.add(task, group, (digest for _, digest in slides))
+                self.problems.append(warning(message, ids))
         return group

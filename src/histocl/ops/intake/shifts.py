@@ -2,18 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from histocl.base.errors import HistoclError, counted, listing
-from histocl.data.fingerprint import TissueChoice
 from histocl.data.problems import ALLOW_SHIFT, Problem, error, warning
 from histocl.data.tables.rows import Row
 from histocl.data.targets import ValueTarget, find_target
 from histocl.methods.learner import Learner
 from histocl.ops.intake.sources import Source
-from histocl.store.manifest import Manifest, UpdateRecord, updates_of
+from histocl.store.manifest import Manifest
+from histocl.store.task import Task, Tasks
 
 _MOST_MAGNITUDE = 3
 _OTHER_UNIT, _SURELY_OTHER_UNIT = 5, 20  # ratios of typical values
@@ -24,23 +24,22 @@ _CHANCE = 1e-3
 
 def shifts(
     rows: Sequence[Row],
-    task: str,
+    task: Task,
     source: Source,
-    past: Sequence[UpdateRecord],
+    past: Tasks,
     model: Manifest | None,
     learner: Learner,
 ) -> list[Problem]:
-    """``past`` are the updates that stay in the ``model``, and ``learner`` is the model's."""
-    own = updates_of(past, task)
+    """``past`` are the tasks that stay in the ``model``, and ``learner`` is the model's."""
     try:
-        found = _other_tissue(rows, task, source, own)
-        ratio = magnitude_ratio(source.magnitude(rows), own or past)
+        found = _other_tissue(rows, task, source)
+        ratio = magnitude_ratio(source.magnitude(rows), [task] if task.updates else past.values())
     except HistoclError:  # a file that cannot be read is named elsewhere
         return []
     if model and not 1 / _MOST_MAGNITUDE < ratio < _MOST_MAGNITUDE:
         message = (
-            f"{task}: the features' magnitude is {ratio:.3g} times that of those that the model"
-            " has learned."
+            f"{task.name}: the features' magnitude is {ratio:.3g} times that of those that the"
+            " model has learned."
         )
         remedy = "Check that they were extracted and normalised in the same way."
         found.append(
@@ -48,10 +47,15 @@ def shifts(
             if ignores_magnitude(model)
             else error(message, remedy, [], ALLOW_SHIFT)
         )
-    target = find_target(own[-1].target) if own else None
-    if model and isinstance(target, ValueTarget) and not target.baseline_per_update:
-        spread = learner.value_spread(model.classes().require_task(task))
-        found += _other_unit(rows, task, own, *spread)
+    target = find_target(task.target)
+    if (
+        model
+        and task.updates
+        and isinstance(target, ValueTarget)
+        and not target.baseline_per_update
+    ):
+        spread = learner.value_spread(model.classes.require_task(task.name))
+        found += _other_unit(rows, task, *spread)
     return found
 
 
@@ -60,30 +64,23 @@ def ignores_magnitude(model: Manifest) -> bool:
     return model.recipe.settings.get("triage.scaling") == "fixed"
 
 
-def magnitude_ratio(now: float | None, updates: Sequence[UpdateRecord]) -> float:
+def magnitude_ratio(now: float | None, tasks: Iterable[Task]) -> float:
     """A tile's norm over that of the nearest update's tiles; 1 if either is not known."""
-    ratios = [now / update.magnitude for update in updates if now and update.magnitude]
+    ratios = [now / u.magnitude for task in tasks for u in task.updates if now and u.magnitude]
     return min(ratios, key=lambda ratio: abs(math.log(ratio)), default=1.0)
 
 
-def learned_tissue(updates: Sequence[UpdateRecord]) -> TissueChoice:
-    """How the tissue of a task's bags was chosen."""
-    return TissueChoice.joined(update.tissue for update in updates)
-
-
-def _other_tissue(
-    rows: Sequence[Row], task: str, source: Source, own: Sequence[UpdateRecord]
-) -> list[Problem]:
+def _other_tissue(rows: Sequence[Row], task: Task, source: Source) -> list[Problem]:
     kinds = defaultdict(list)
     for row, bag in zip(rows, source.summaries(rows), strict=False):
         if bag.tissue.rules:
             kinds[bag.tissue].append(row.id)
-    usual, witness = learned_tissue(own), "those that the task has learned"
+    usual, witness = task.tissue, "those that the task has learned"
     if kinds and not usual.rules:
         usual, witness = max(kinds, key=lambda kind: len(kinds[kind])), "the others"
     return [
         error(
-            f"{task}: {counted(len(ids), 'bag')} came {conflict[0]} like {witness}:"
+            f"{task.name}: {counted(len(ids), 'bag')} came {conflict[0]} like {witness}:"
             f" {listing(ids)}.",
             conflict[1],
             ids,
@@ -94,12 +91,10 @@ def _other_tissue(
     ]
 
 
-def _other_unit(
-    rows: Sequence[Row], task: str, own: Sequence[UpdateRecord], mean: float, deviation: float
-) -> list[Problem]:
+def _other_unit(rows: Sequence[Row], task: Task, mean: float, deviation: float) -> list[Problem]:
     """``mean`` and ``deviation`` are of the task's answers, which is all that an export tells."""
     new = np.array([row.outcome[0] for row in rows])
-    old = np.array([entry.outcome[0] for update in own for entry in update.rows.values()])
+    old = np.array([entry.outcome[0] for entry in task.entries("train", "val")])
     if len(old):
         odd, learned = _is_other_unit(new, old), f"{old.min():g} to {old.max():g}"
     else:
@@ -108,8 +103,8 @@ def _other_unit(
     if not odd:
         return []
     message = (
-        f"{task}: the numbers run from {new.min():g} to {new.max():g}, but the task has learned"
-        f" {learned}, so they seem to be in another unit."
+        f"{task.name}: the numbers run from {new.min():g} to {new.max():g}, but the task has"
+        f" learned {learned}, so they seem to be in another unit."
     )
     return [error(message, "Convert them to the task's unit.", [], ALLOW_SHIFT)]
 

@@ -27,6 +27,7 @@ from histocl.data.problems import Problem, error
 from histocl.data.tables.rows import Row
 from histocl.ops.intake.compatibility import FeatureCompatibility
 from histocl.slides.tiles import pixels_fingerprint, read_pixels, read_tile, tile_exists, tile_key
+from histocl.store.files import sha256
 
 if TYPE_CHECKING:
     from histocl.slides.encoders.encoder import Encoder
@@ -55,9 +56,11 @@ class Source(ABC):
     """The inputs behind a table. ``noun`` is ``slide`` or ``tile``.
 
     ``path`` is their folder or file, and None if they are in memory. ``where`` is for messages.
+    ``key`` names the features where a file holds several arrays.
     """
 
     noun: str
+    key: str | None = None
 
     def __init__(self, path: Path | None, compatibility: FeatureCompatibility) -> None:
         self.path, self.compatibility = path, compatibility
@@ -82,6 +85,18 @@ class Source(ABC):
         """A short hash of the row's input, which its copies share."""
         return self.identity(row)[0]
 
+    def content(self, row: Row) -> str:
+        """A hash that a copy in another order of tiles, or in float16, shares too; or empty."""
+        return ""
+
+    def hashes(self, row: Row) -> set[str]:
+        """Those of the row's input. Its copies share at least one of them."""
+        return {self.digest(row), self.content(row)} - {""}
+
+    def contribution(self, rows: Iterable[Row]) -> str:
+        """A hash of the rows' inputs together. It names none of them, so an export may keep it."""
+        return sha256(" ".join(sorted(map(self.digest, rows))).encode())[:24]
+
     def is_blank(self, row: Row) -> bool:
         """Whether the input shows nothing, so that its copies need not be of one patient."""
         return False
@@ -99,7 +114,7 @@ class Source(ABC):
         return self.compatibility.fingerprint
 
     def make_room(self) -> None:
-        """Called before an update, whose inputs deserve the cache more than the last one's."""
+        """Empty a full cache, so that the next update's inputs take the last one's place."""
         self._cache.clear_if_full()
 
     def strays(self, rows: Iterable[Row]) -> list[str]:
@@ -110,15 +125,14 @@ class Source(ABC):
     def inspect(self, rows: Sequence[Row], task: str) -> list[Problem]:
         """Read every row's file once, and say which are unfit. A problem's ``ids`` are rows'."""
 
-    def examples(self, rows: Sequence[Row], task: str, classes: Classes) -> list[Example]:
-        """Rows whose classes are known, as examples. Sorted, so the table's order plays no part."""
-        rows = sorted(rows, key=self.identity)
-        examples = []
+    def examples(self, rows: Sequence[Row], task: str, classes: Classes) -> dict[str, Example]:
+        """Rows whose classes are known, as examples by the rows' ids."""
+        examples = {}
         for row, load in zip(rows, self._loaders(rows, task), strict=True):
             label = classes.find(task, row.label)
             assert label is not None
             plain = Example(*self.identity(row), label, load, site=row.site, outcome=row.outcome)
-            examples.append(replace(plain, load_rows=self._row_loader(row)))
+            examples[row.id] = replace(plain, load_rows=self._row_loader(row))
         return examples
 
     def _row_loader(self, row: Row) -> RowLoader | None:
@@ -131,8 +145,7 @@ class Source(ABC):
 class FeatureFiles(Source):
     """Bags at any depth under a folder, in one table or in memory, read when they are needed.
 
-    ``key`` names the features where a file holds several arrays. A table's columns that are
-    ``in_use`` are no features.
+    A table's columns that are ``in_use`` are no features.
     """
 
     noun = "slide"
@@ -144,7 +157,7 @@ class FeatureFiles(Source):
         key: str | None = None,
         in_use: Collection[str] = (),
     ) -> None:
-        self._index, self._key, self._in_use = BagIndex(features, key, in_use), key, in_use
+        self._index, self.key, self._in_use = BagIndex(features, key, in_use), key, in_use
         super().__init__(self._index.path, compatibility)
         self.where += self._index.note if self.exists else ""
         self._summaries: dict[str, Summary] = {}
@@ -159,7 +172,14 @@ class FeatureFiles(Source):
         return f"{row.id} {found.st_size} {found.st_mtime_ns}"
 
     def digest(self, row: Row) -> str:
-        return self._summary(row).digest
+        with suppress(HistoclError):  # `inspect` says what is wrong
+            return self._summary(row).digest
+        return f"unread {row.id}"
+
+    def content(self, row: Row) -> str:
+        with suppress(HistoclError):
+            return self._summary(row).content
+        return ""
 
     def magnitude(self, rows: Iterable[Row]) -> float | None:
         norms = [self._summary(row).median_norm for row in rows]
@@ -211,13 +231,13 @@ class FeatureFiles(Source):
 
     def _summary(self, row: Row) -> Summary:
         if row.id not in self._summaries:
-            bag = read_bag(origin := self._index.origin(row.id), key=self._key)
+            bag = read_bag(origin := self._index.origin(row.id), key=self.key)
             self._cache.offer(origin, bag.features)  # a small cohort is then read only once
             self._summaries[row.id] = summarise(bag)
         return self._summaries[row.id]
 
     def _read(self, origin: Origin, rows: Callable[[int], slice] | None = None) -> Tensor:
-        return read_bag(origin, rows, self._key).features
+        return read_bag(origin, rows, self.key).features
 
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
         return [partial(self._cache.load, self._index.origin(row.id), self._read) for row in rows]

@@ -1,137 +1,130 @@
-"""What can be wrong with an update, given its task's earlier ones."""
+"""What can be wrong with an update, by itself or given its task's earlier ones."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from histocl.base.errors import counted, listing
-from histocl.data.classes import CLASS, Classes, spelling_key
+from histocl.data.classes import CLASS, spelling_key
 from histocl.data.problems import ALLOW_LOSS, SKIP_LEARNED, Problem, error, warning
 from histocl.data.tables.rows import Row
-from histocl.ops.intake.leakage import stored_hashes
-from histocl.ops.intake.plans import Plan, contribution, digest_of, hashes_of
+from histocl.ops.intake.plans import Plan, known_rows
 from histocl.ops.intake.sources import Source
 from histocl.scoring.operating_points import OperatingPoint
-from histocl.store.ledger import LedgerRow, as_read_today
-from histocl.store.manifest import MOST_CLASSES, MOST_UPDATES, UpdateRecord
+from histocl.store.manifest import MOST_CLASSES, MOST_UPDATES
+from histocl.store.migration import WHY_IDS_ONLY
+from histocl.store.task import Met, Task
 
 _ENOUGH_PATIENTS = 5
 _MOST_DISCARDED = 0.1
+_LEAST_GAIN = 0.4  # of the way from chance to a perfect score
+_LEAST_ERRORS = 3.4  # standard errors above chance: twelve patients in two pure sites just pass
+_MOSTLY = 0.75
 
 
-def unlearned(
-    rows: list[Row], task: str, source: Source, own: Sequence[UpdateRecord]
-) -> tuple[list[Row], list[Problem]]:
-    """The rows that are news to a task with these updates. A changed label is no resumed run."""
-    learned = {as_read_today(key) for update in own for key in update.train}
-    keys = {row: source.identity(row)[0] for row in rows} if learned else {}
-    originals = {h: key for u in own for key in u.train for h in stored_hashes(u, key)}
-    for row in [row for row, key in keys.items() if key not in learned and row.split != "val"]:
-        if same := hashes_of(source, row) & originals.keys():
-            keys[row] = as_read_today(originals[min(same)])
-    if not (again := [row for row, key in keys.items() if key in learned]):
+def unlearned(rows: list[Row], task: Task, source: Source) -> tuple[list[Row], list[Problem]]:
+    """The rows that are new to a task. A changed label is no resumed run."""
+    learned, name = Met.of([task], "train"), task.name
+    originals = {each: entry.id for entry in learned.entries for each in entry.hashes}
+    keys = {row: source.identity(row)[0] for row in rows}
+    for row in [row for row, key in keys.items() if key not in learned.ids and row.split != "val"]:
+        if same := source.hashes(row) & originals.keys():
+            keys[row] = originals[min(same)]
+    if not (again := [row for row in rows if keys[row] in learned.ids]):
         return rows, []
     names = [r.id if source.identity(r)[0] == keys[r] else f"{r.id} = {keys[r]}" for r in again]
-    message = f"{task}: the model has already learned {counted(len(again), source.noun)}"
+    message = f"{name}: the model has already learned {counted(len(again), source.noun)}"
     ids = [row.id for row in again]
     problems = [error(f"{message}: {listing(names)}.", "Remove those rows.", ids, SKIP_LEARNED)]
-    ledger = {key: entry for update in own for key, entry in update.rows.items()}
-    changed = {
-        row.id: f"{row.id} ({_answer(ledger[key])} to {_answer(row)})"
-        for row, key in keys.items()
-        if key in ledger and spelling_key(_answer(ledger[key])) != spelling_key(_answer(row))
-    }
+    ledger = {entry.id: entry for entry in task.entries("train", "val") if entry.digest}
+    changed, other = {}, []
+    for row, entry in ((row, ledger[key]) for row, key in keys.items() if key in ledger):
+        was, now = _answer(task.label_of(entry), entry.outcome), _answer(row.label, row.outcome)
+        if spelling_key(was) != spelling_key(now):
+            changed[row.id] = f"{row.id} ({was} to {now})"
+        if source.hashes(row).isdisjoint(entry.hashes):
+            other.append(row.id)
     if changed:
-        message = f"{task}: {counted(len(changed), 'label')} changed since the model learned them"
+        message = f"{name}: {counted(len(changed), 'label')} changed since the model learned them"
         remedy = "To correct the task, teach all its rows afresh with `replace=True`."
         problems.insert(0, error(f"{message}: {listing(changed.values())}.", remedy, changed))
-    known = [row for row, key in keys.items() if key in ledger]
-    stored = {key: stored_hashes(update, key) for update in own for key in update.rows}
-    if other := [row.id for row in known if hashes_of(source, row).isdisjoint(stored[keys[row]])]:
-        message = f"{task}: {counted(len(other), source.noun)} had other features when learned"
+    if other:
+        message = f"{name}: {counted(len(other), source.noun)} had other features when learned"
         remedy = "New slides need new ids, and `replace=True` teaches the task afresh."
         problems.append(warning(f"{message}: {listing(other)}. {remedy}", other))
-    if not all(key in ledger for key in keys.values() if key in learned):
-        message = f"{task}: a model of format 1 kept no labels, so a changed one would not be seen."
-        problems.append(warning(message))
-    # Rows that were set aside with them are not news either.
-    validated = {as_read_today(key) for update in own for key in update.val}
-    new = (row for row in rows if keys[row] not in learned)
+    if not all(keys[row] in ledger for row in again):
+        problems.append(warning(f"{name}: {WHY_IDS_ONLY}, so a changed one would not be seen."))
+    validated = Met.of([task], "val").ids  # rows that were set aside with them are not new either
+    new = (row for row in rows if keys[row] not in learned.ids)
     return [row for row in new if row.split == "val" or keys[row] not in validated], problems
 
 
-def _answer(row: Row | LedgerRow) -> str:
-    return " and ".join(f"{number:.12g}" for number in row.outcome) or row.label
+def _answer(label: str, outcome: Sequence[float]) -> str:
+    return " and ".join(f"{number:.12g}" for number in outcome) or label
 
 
-def thin_classes(plan: Plan, rows: Sequence[Row], before: Classes) -> list[Problem]:
-    """Classes with too few rows to learn or to validate."""
-    task, classes = plan.task, plan.after(before)
-    patients = defaultdict(set)
+def doubtful_labels(plan: Plan, rows: Sequence[Row]) -> list[Problem]:
+    """Classes with too few rows to learn or to validate, and labels that have been renamed."""
+    task, patients = plan.task, defaultdict(set)
     for row in plan.train:
         patients[row.label].add(row.case)
-    new = (label for label in patients if before.find(task, label) is None)
-    alone = len(classes.labels(task)) == 1 and plan.target == CLASS
+    new, of_classes = (
+        sorted(patients.keys() & task.labels - task.sizes().keys()),
+        task.target == CLASS,
+    )
     findings = {
-        "no training row has {}, so it is not learned.": {
-            row.label for row in rows if row.label and classes.find(task, row.label) is None
-        },
+        "no training row has {}, so it is not learned.": (
+            {row.label for row in rows if row.label} - {r.label for r in known_rows(rows, task)}
+        ),
         f"fewer than {_ENOUGH_PATIENTS} patients teach {{}}, which is too few to rely on.": {
             label for label in new if len(patients[label]) < _ENOUGH_PATIENTS
         },
         "no validation row has {}, so stopping and confidence cannot take it into account.": (
-            patients.keys() - {row.label for row in plan.val} if plan.target == CLASS else set()
+            patients.keys() - {row.label for row in plan.val} if of_classes else set()
         ),
-        "the task has one class so far, {}.": set(patients) if alone else set(),
+        "the task has one class so far, {}.": (
+            set(patients) if of_classes and len(task.labels) == 1 else set()
+        ),
     }
-    return [
-        warning(f"{task}: {text.format(listing(sorted(labels)))}", sorted(labels))
+    problems = [
+        warning(f"{task.name}: {text.format(listing(sorted(labels)))}", sorted(labels))
         for text, labels in findings.items()
         if labels
     ]
+    renamed = {spelling_key(old): now for old, now in task.renamed.items()}
+    for label in (label for label in new if spelling_key(label) in renamed):
+        message = (
+            f"{task.name}: the label '{label}' was renamed to '{renamed[spelling_key(label)]}'."
+        )
+        remedy = "Use the new name in the table, or rename the class back."
+        problems.append(error(message, remedy, [label]))
+    return problems
 
 
-def split_patients(plan: Plan, rows: Sequence[Row], own: Sequence[UpdateRecord]) -> list[Problem]:
+def split_patients(plan: Plan, rows: Sequence[Row]) -> list[Problem]:
     """Where a patient's slides make one case: patients whose slides disagree, or no patients."""
-    if not plan.by_patient:
+    if not (task := plan.task).by_patient:
         return []
     if all(row.case == row.id for row in rows):
-        message = f"{plan.task} is taught by patient, but the table names no patients."
+        message = f"{task.name} is taught by patient, but the table names no patients."
         return [error(message, "Add a column case_id, or name one with `Columns(case=)`.", [])]
     learned = [
-        Row(key, case, entry.label, outcome=entry.outcome)
-        for update in own
-        for key, case in update.train.items()
-        if (entry := update.rows.get(key))
+        Row(e.id, e.case, task.label_of(e), outcome=e.outcome) for e in task.entries("train")
     ]
     back = sorted({row.case for row in learned} & {row.case for row in plan.train})
     message = (
-        f"{plan.task} has learned {counted(len(back), 'patient')} of these before, whose new slides"
+        f"{task.name} has learned {counted(len(back), 'patient')} of these before, whose new slides"
         f" now count as a second case: {listing(back)}. `replace=True` would join them."
     )
-    return disagreeing([*learned, *rows], plan.task) or ([warning(message, back)] if back else [])
-
-
-def former_labels(plan: Plan, before: Classes, own: Sequence[UpdateRecord]) -> list[Problem]:
-    """Labels that the model knows under a new name, and would learn as further classes."""
-    now = {spelling_key(old): new for update in own for old, new in update.renamed.items()}
-    new = {row.label for row in plan.train if before.find(plan.task, row.label) is None}
-    return [
-        error(
-            f"{plan.task}: the label '{label}' was renamed to '{now[spelling_key(label)]}'.",
-            "Use the new name in the table, or rename the class back.",
-            [label],
-        )
-        for label in sorted(new)
-        if spelling_key(label) in now
-    ]
+    return disagreeing([*learned, *rows], task.name) or ([warning(message, back)] if back else [])
 
 
 def disagreeing(rows: Iterable[Row], task: str) -> list[Problem]:
     """Patients with more than one answer, in a task that is taught by patient."""
     answers = defaultdict(set)
     for row in (row for row in rows if row.label):
-        answers[row.case].add(_answer(row))
+        answers[row.case].add(_answer(row.label, row.outcome))
     found = {case: " and ".join(sorted(each)) for case, each in answers.items() if len(each) > 1}
     message = (
         f"{task} is taught by patient, but the slides of {counted(len(found), 'patient')} disagree:"
@@ -140,25 +133,19 @@ def disagreeing(rows: Iterable[Row], task: str) -> list[Problem]:
     return [error(message, "Give all of a patient's slides one label.", found)] if found else []
 
 
-def discarded(plan: Plan, source: Source, replaced: Sequence[UpdateRecord]) -> list[Problem]:
-    """What a task had learned in the ``replaced`` updates, and would lose with this one."""
-    rows = [row for row in (*plan.train, *plan.val, *plan.test) if row.label]
-    ids = {source.identity(row)[0] for row in rows}
-    digests = {digest_of(source, row) for row in (*plan.train, *plan.val)}
-    sizes, lost, names = Counter[str](), Counter[str](), []
-    for update in replaced:
-        sizes.update(update.labels)
-        if update.anonymous and contribution(source, plan) != update.contribution:
-            lost.update(update.labels)  # nothing shows that an export's slides are here
-        for key in update.train:
-            entry = update.rows.get(key)
-            if as_read_today(key) not in ids and not (entry and entry.digest in digests):
-                lost[entry.label if entry else ""] += 1
-                names.append(key)
+def discarded(plan: Plan, source: Source, replaced: Task) -> list[Problem]:
+    """What the ``replaced`` task had learned, and would lose with this update."""
+    ids = {source.identity(row)[0] for row in (*plan.rows, *plan.test) if row.label}
+    digests, own = set(map(source.digest, plan.rows)), source.contribution(plan.rows)
+    gone = [e for e in replaced.entries("train") if e.id not in ids and e.digest not in digests]
+    # Nothing shows that an export's slides are among these rows, unless they are all of them.
+    exported = (u for u in replaced.updates if u.anonymous and u.contribution != own)
+    lost = Counter(map(replaced.label_of, gone)) + Counter(replaced.sizes(exported))
     if not lost:
         return []
+    names, sizes = [entry.id for entry in gone], Counter(replaced.sizes())
     message = (
-        f"{plan.task}: `replace=True` discards {lost.total()} of the"
+        f"{replaced.name}: `replace=True` discards {lost.total()} of the"
         f" {counted(sizes.total(), source.noun)} that the task has learned, which are not among"
         f" these rows: {listing(names) or 'those of merged exports'}."
     )
@@ -169,61 +156,115 @@ def discarded(plan: Plan, source: Source, replaced: Sequence[UpdateRecord]) -> l
     return [error(message, remedy, names, ALLOW_LOSS)]
 
 
-def over_limits(past: Sequence[UpdateRecord], plans: Sequence[Plan]) -> list[Problem]:
-    """More classes or updates than a model can store."""
-    taught = [(update.task, update.labels) for update in past]
-    classes = {(task, spelling_key(label)) for task, labels in taught for label in labels}
-    classes |= {(plan.task, spelling_key(row.label)) for plan in plans for row in plan.train}
+def over_limits(tasks: Collection[Task]) -> list[Problem]:
+    """More classes or updates than a model can store, once these tasks have had one more."""
+    classes, updates = sum(len(t.labels) for t in tasks), 1 + sum(len(t.updates) for t in tasks)
     counts = {
-        "classes": (len(classes), MOST_CLASSES, "Check the label's column, or join classes."),
-        "updates": (len(past) + len(plans), MOST_UPDATES, "Teach a task afresh, or a new model."),
+        "classes": (classes, MOST_CLASSES, "Check the label's column, or join classes."),
+        "updates": (updates, MOST_UPDATES, "Teach a task afresh, or a new model."),
     }
     return [
         error(f"The model would have {count:,} {what}, and the limit is {most:,}.", remedy, [])
         for what, (count, most, remedy) in counts.items()
-        if count > most and plans
+        if count > most
     ]
 
 
-def contributed(plan: Plan, source: Source, own: Sequence[UpdateRecord]) -> list[Problem]:
+def contributed(plan: Plan, source: Source) -> list[Problem]:
     """The same inputs as an update that came by a merge, and so has no ids to compare."""
-    if contribution(source, plan) not in {u.contribution for u in own if u.anonymous}:
+    if source.contribution(plan.rows) not in {
+        u.contribution for u in plan.task.updates if u.anonymous
+    }:
         return []
-    message = f"{plan.task}: the model has these very {source.noun}s already, through a merge."
+    message = f"{plan.task.name}: the model has these very {source.noun}s already, through a merge."
     return [error(message, "Teach only new ones.", [])]
 
 
-def fitting_point(
-    point: OperatingPoint, task: str, classes: Classes, asked: bool
-) -> tuple[OperatingPoint | None, list[Problem]]:
-    """The operating point in the model's spelling, if the task has two classes and it names one."""
-    labels, number = classes.labels(task), classes.find(task, point.positive)
-    if len(labels) == 2 and number is not None:
-        return point.model_copy(update={"positive": classes.pairs[number][1]}), []
+def with_point(task: Task, wish: OperatingPoint, asked: bool) -> tuple[Task, list[Problem]]:
+    """The task with this operating point, if it has two classes and the point names one.
+
+    It keeps its threshold if it had the same point before.
+    """
+    positive = [c for c in task.labels if spelling_key(c) == spelling_key(wish.positive)]
+    if positive and len(task.labels) == 2:
+        old = task.operating_point
+        threshold = old.threshold if old and old.is_for(wish) else None
+        point = wish.model_copy(update={"positive": positive[0], "threshold": threshold})
+        return replace(task, operating_point=point), []
     message = (
-        f"{task}: an operating point needs two classes, one of them '{point.positive}', but the"
-        f" task has: {listing(labels)}."
+        f"{task.name}: an operating point needs two classes, one of them '{wish.positive}', but the"
+        f" task has: {listing(task.labels)}."
     )
-    if asked:
-        return None, [error(message, "Name one with `positive=`, or leave the point out.", [])]
     remedy = "Teach the new class as a task of its own, since this one would lose its threshold."
-    return None, [error(message, remedy, [], ALLOW_LOSS)]
+    problem = error(message, remedy, [], ALLOW_LOSS)
+    if asked:
+        problem = error(message, "Name one with `positive=`, or leave the point out.", [])
+    return replace(task, operating_point=None), [problem]
 
 
 def unsupported_point(plan: Plan) -> list[Problem]:
     """An operating point without a threshold, for which too few patients validate the update."""
-    point = plan.operating_point
+    point = plan.task.operating_point
     if point is None or point.threshold is not None:
         return []
-    positive = [spelling_key(row.label) == spelling_key(point.positive) for row in plan.val]
-    count = point.patients_behind([row.case for row in plan.val], positive)
-    if count >= point.patients_needed:
+    if (count := point.patients_behind(plan.val)) >= point.patients_needed:
         return []
     whose = f"{'with' if point.measure == 'sensitivity' else 'without'} '{point.positive}'"
     message = (
-        f"{plan.task}: a {point.measure} of {100 * point.wanted:g}% needs at least"
+        f"{plan.task.name}: a {point.measure} of {100 * point.wanted:g}% needs at least"
         f" {counted(point.patients_needed, 'patient')} {whose} in the validation rows, and there"
         f" {'is' if count == 1 else 'are'} {count}."
     )
     lower = f", or ask for {math.floor(100 * count / (count + 1)) / 100:g} at most" if count else ""
     return [error(message, f"Mark more of them as val in a column split{lower}.", [])]
+
+
+def site_confounding(rows: Sequence[Row], strata: Sequence[str], task: str) -> list[Problem]:
+    """A warning if the site alone predicts the rows' ``strata``, such as their classes."""
+    patients = {(r.case, r.site, stratum) for r, stratum in zip(rows, strata, strict=True)}
+    sites: dict[str, Counter[str]] = defaultdict(Counter)
+    for _, site, stratum in sorted(patients):
+        if site:
+            sites[site][stratum] += 1
+    sizes = sum(sites.values(), Counter[str]())
+    if len(sites) < 2 or len(sizes) < 2:
+        return []
+    score, chance = guess_from_site(sites, sizes), 1 / len(sizes)
+    spread = (chance * (1 - chance) * sum(1 / size for size in sizes.values())) ** 0.5 / len(sizes)
+    if score - chance < max(_LEAST_GAIN * (1 - chance), _LEAST_ERRORS * spread):
+        return []
+    largest = sorted(sites, key=lambda site: -sites[site].total())
+    holders = {
+        label: [s for s in largest if sites[s][label] >= _MOSTLY * sites[s].total()]
+        for label in sorted(sizes)
+    }
+    facts = "".join(
+        f" Mostly {label}: "
+        + listing((f"{s} ({sites[s][label]} of {sites[s].total()})" for s in own), 3)
+        + "."
+        for label, own in holders.items()
+        if own
+    )
+    message = (
+        f"{task}: site and label go together across {counted(len(sites), 'site')}. A guess from the"
+        f" site alone would score {score:.0%} balanced accuracy, where chance is {chance:.0%}."
+        f"{facts} The model may learn a site's stain or scanner in place of the tissue. Add"
+        " patients of the other classes from these sites, and test on a site that was not taught."
+    )
+    return [warning(message, largest)]
+
+
+def guess_from_site(sites: dict[str, Counter[str]], sizes: Counter[str]) -> float:
+    """The balanced accuracy of naming the class most typical of a patient's site.
+
+    Each patient is left out of their own guess, or else every small site would look telling.
+    """
+    right = dict.fromkeys(sizes, 0.0)
+    for counts in sites.values():
+        for label, count in counts.items():
+            shares = {
+                c: (counts[c] - (c == label)) / max(1, n - (c == label)) for c, n in sizes.items()
+            }
+            best = [c for c, share in shares.items() if share == max(shares.values())]
+            right[label] += count * (label in best) / len(best)
+    return sum(right[label] / size for label, size in sizes.items()) / len(sizes)

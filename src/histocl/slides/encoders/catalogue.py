@@ -64,7 +64,7 @@ def _kaiko(architecture: str, width: int) -> EncoderRecord:
         "own",
         width,
         "non-commercial",
-        "pathology" + "; small" * (width < 768),
+        "pathology; small" if width < 768 else "pathology",
         colours=_HALVES,
         options={"dynamic_img_size": True},
         needs_record=False,

@@ -17,7 +17,7 @@ from histocl.base.progress import log
 from histocl.base.runtime import Runtime, seeded, to_device
 from histocl.data.fingerprint import IN_SRGB, Fingerprint, identify
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
-from histocl.slides.encoders.loading import load, settle_weights
+from histocl.slides.encoders.loading import load, place_weights
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")
@@ -52,7 +52,7 @@ class Encoder:
         with fetching(source, other_way, gated=bool(record and record.gated)), seeded(source):
             self._loaded = loaded = load(source, record)
         try:
-            settle_weights(loaded.model, device, runtime.bfloat16)
+            place_weights(loaded.model, device, runtime.bfloat16)
         except RuntimeError as error:
             _require_memory_fault(error)
             raise HistoclError(

@@ -187,7 +187,7 @@ def join_stem(resnet: nn.Module) -> None:
     resnet.conv1 = stem
 
 
-def settle_weights(model: nn.Module, device: torch.device, bfloat16: bool) -> None:
+def place_weights(model: nn.Module, device: torch.device, bfloat16: bool) -> None:
     """Give the weights, once, the type and layout that each batch would convert them to."""
     model.eval().requires_grad_(False).to(device)
     for module in model.modules():

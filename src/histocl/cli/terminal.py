@@ -35,7 +35,7 @@ def say(*sentences: str) -> None:
     for sentence in sentences:
         text = sentence.encode(errors="backslashreplace").decode()
         if width := _width():
-            indent = "  " * text.startswith(("- ", "  "))
+            indent = "  " if text.startswith(("- ", "  ")) else ""
             text = textwrap.fill(
                 text,
                 width,

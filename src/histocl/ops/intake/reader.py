@@ -1,15 +1,17 @@
 """Turning whatever `predict` is given into bags that fit the model."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
 
-from histocl.base.errors import HistoclError, UsageError, listing
+from histocl.base.errors import HistoclError, UsageError, counted, listing
+from histocl.base.progress import log
 from histocl.data.features import Features
 from histocl.data.features.bags import LongBag, Tiles, read_bag
 from histocl.data.features.coords import TileCoords, read_coords
@@ -24,36 +26,28 @@ from histocl.data.paths import (
     gather,
     require_file,
 )
+from histocl.data.problems import error, raise_or_warn, warning
 from histocl.data.tables import patchcamelyon
 from histocl.data.tables.frames import is_frame
-from histocl.data.tables.read import TableLike
-from histocl.data.tables.sheet import titles_in_use
+from histocl.data.tables.read import TableLike, read_sheet
+from histocl.data.tables.sheet import Columns, titles_in_use
+from histocl.data.tables.table import scan_table
 from histocl.methods.settings import pixel_side
-from histocl.ops.intake.compatibility import FeatureCompatibility, remembered_key
-from histocl.ops.intake.shifts import ignores_magnitude, learned_tissue, magnitude_ratio
+from histocl.ops.intake.compatibility import NO_ENCODER, FeatureCompatibility, remembered_key
+from histocl.ops.intake.shifts import ignores_magnitude, magnitude_ratio
+from histocl.ops.opened import OpenModel
+from histocl.ops.options import EmbedOptions
 from histocl.slides.discovery import SlideFile
 from histocl.slides.selection import Input, select, select_held
 from histocl.slides.tiles import read_pixels, read_tile, tile_exists
-from histocl.store.manifest import Manifest, updates_of
+from histocl.store.manifest import Manifest
 
 if TYPE_CHECKING:
     from histocl.slides.encoders.encoder import Encoder
     from histocl.slides.regions import OutlineFiles
 
 _MOST_MAGNITUDE = 5  # one bag may stray further than a cohort's median
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How `predict`'s inputs are to be read. `Model.predict_records` describes each."""
-
-    feature_key: str | None = None
-    mpp: float | None = None
-    slide_mpp: float | None = None
-    slide_list: TableLike | None = None
-    encoder: str | None = None
-    regions: PathLike | None = None
-    allow_shift: bool = False
+_IDS = ("slide_id", "filename")
 
 
 @dataclass(frozen=True)
@@ -70,59 +64,67 @@ class ReadInput:
 class InputReader:
     """Reads feature files, and embeds slides or tiles as the model's own were embedded.
 
-    ``tasks`` are those that are told. ``load`` gives the model's encoder.
+    ``tasks`` are those that are told.
     """
 
     def __init__(
-        self,
-        model: Manifest,
-        tasks: Sequence[str],
-        reading: Reading,
-        load: "Callable[[], Encoder]",
+        self, opened: OpenModel, model: Manifest, tasks: Sequence[str], options: EmbedOptions
     ) -> None:
-        check_mpp(reading.mpp, "`mpp=`")
-        self._model, self._reading, self._encoder = model, reading, cache(load)
-        self._tasks = tasks or model.classes().tasks
-        self._key = reading.feature_key or remembered_key(model, self._tasks)
-        self._of_tiles = model.recipe.inputs == "tiles"
+        check_mpp(options.mpp, "`mpp=`")
+        self._opened, self._model, self._options = opened, model, options
+        self._tasks = tasks or list(model.tasks)
+        self._key = options.feature_key or remembered_key(model, self._tasks)
+        self._of_tiles, self._side = (
+            model.recipe.inputs == "tiles",
+            pixel_side(model.recipe.settings),
+        )
         self.compatibility = FeatureCompatibility(model)
-        self._scales, self._side = model.scales(), pixel_side(model.recipe.settings)
-        self._updates = cache(partial(updates_of, model.updates))
-        if self._side and reading.encoder:
-            from histocl.ops.intake.encoding import refuse_encoder
+        if self._side and options.encoder:
+            raise HistoclError(NO_ENCODER)
 
-            refuse_encoder(reading.encoder)
-
-    def find(self, given: Features | Iterable[PathLike]) -> list[Input]:
-        """The inputs. Loads the encoder if one of them needs it."""
-        inputs = self._select(given)
+    def find(self) -> list[tuple[str, list[Input]]]:
+        """Each slide or patient, with its inputs. Loads the encoder if one of them needs it."""
+        options = self._options
+        inputs = self._select(options.inputs)
         raw = [i for i in inputs if i.slide and not i.features and tile_exists(i.slide.path)]
-        if self._reading.regions is not None and (self._of_tiles or not raw):
+        if options.regions is not None and (self._of_tiles or not raw):
             raise UsageError("`regions=` is for raw slides, and there are none. Leave it out.")
         if raw and not self._side:
-            self._encoder()
+            encoder = self._encoder.fingerprint.encoder
             if not self._of_tiles:  # found out now, since embedding a slide takes minutes
                 planned = ReadInput(torch.zeros(0), None, self._scale, self._raw_tissue)
                 self._refuse_misfit(raw[0].id, planned)
                 _ = self._outlines
-        return inputs
+            if assumed := [
+                t for t in self._tasks if self._model.assumes_encoder(self._model.tasks[t])
+            ]:
+                message = "The features of %s named no encoder, so that it was %s is an assumption."
+                log.warning(message, listing(assumed), encoder)
+        if options.patients is None:
+            if options.case_column:
+                raise UsageError("`case_column=` is for the table of `patients=`. Name one.")
+            return [(each.id, [each]) for each in inputs]
+        if self._of_tiles:
+            raise UsageError("`patients=` joins a patient's slides, but the model learned tiles.")
+        return list(_by_patient(inputs, options.patients, options.case_column).items())
 
     def misfit(self, name: str, found: ReadInput, task: str) -> str | None:
         """Why the task must not answer the input ``name``, which was not made as its own were."""
-        scale, updates = self._scales.get(task), self._updates(task)
+        own = self._model.tasks[task]
+        scale = own.scale
         if scale and found.scale and not scale.matches(found.scale):
             return (
                 f"{name}: the bag has {found.scale}, but the task {task} has {scale}. Make it again"
                 " with matching `mpp=` and `tile=`."
             )
-        if self._reading.allow_shift:
+        if self._options.allow_shift:
             return None
-        if conflict := learned_tissue(updates).conflict(found.tissue):
+        if conflict := own.tissue.conflict(found.tissue):
             return (
                 f"{name}: the bag comes {conflict[0]} like those of the task {task}. {conflict[1]},"
                 " or pass `allow_shift=True`."
             )
-        ratio = magnitude_ratio(found.magnitude, updates)
+        ratio = magnitude_ratio(found.magnitude, [own])
         if max(ratio, 1 / ratio) > _MOST_MAGNITUDE:
             return (
                 f"{name}: the features' magnitude is {ratio:.3g} times that of those of the task"
@@ -136,7 +138,7 @@ class InputReader:
             raise HistoclError(faults[0])
 
     def _select(self, given: Features | Iterable[PathLike]) -> list[Input]:
-        slide_list, slide_mpp = self._reading.slide_list, self._reading.slide_mpp
+        slide_list, slide_mpp = self._options.slide_list, self._options.slide_mpp
         if is_frame(given) or isinstance(given, Mapping):
             return self._held(given, slide_list, slide_mpp)
         given = as_paths(given)
@@ -167,12 +169,12 @@ class InputReader:
             return read
         assert found.slide
         if self._of_tiles:
-            return ReadInput(self._encoder().embed([read_tile(found.slide.path)]))
+            return ReadInput(self._encoder.embed([read_tile(found.slide.path)]))
         from histocl.slides.embedding import embed_slide
         from histocl.slides.regions import regions_of
 
         regions = regions_of(found.slide, self._outlines) if self._outlines else None
-        bag, coords = embed_slide(found.slide, self._scale, self._encoder(), regions)
+        bag, coords = embed_slide(found.slide, self._scale, self._encoder, regions)
         return ReadInput(bag, coords, self._scale, self._raw_tissue)
 
     def _held(
@@ -180,7 +182,9 @@ class InputReader:
     ) -> list[Input]:
         if self._side:
             raise UsageError("The model learns from the tiles' pixels. Give it image files.")
-        in_use = titles_in_use(*(update.columns for update in self._model.updates))
+        in_use = titles_in_use(
+            *(each for task in self._model.tasks.values() for each in task.columns)
+        )
         return select_held(given, slide_list, mpp, self._key, in_use)
 
     def _read_features(self, origins: Sequence[Origin]) -> ReadInput:
@@ -203,21 +207,25 @@ class InputReader:
         return found
 
     @cached_property
+    def _encoder(self) -> "Encoder":
+        return self._opened.encoder(self._model, self._options.encoder)
+
+    @cached_property
     def _outlines(self) -> "OutlineFiles":
         from histocl.slides.regions import outline_files
 
-        return {} if self._reading.regions is None else outline_files(Path(self._reading.regions))
+        return {} if self._options.regions is None else outline_files(Path(self._options.regions))
 
     @property
     def _raw_tissue(self) -> TissueChoice:
         from histocl.slides.tissue import TISSUE_RULE
 
-        return TissueChoice.of_bag(TISSUE_RULE, self._reading.regions is not None)
+        return TissueChoice.of_bag(TISSUE_RULE, self._options.regions is not None)
 
     @cached_property
     def _scale(self) -> Scale:
-        known = {task: self._scales[task] for task in self._tasks if task in self._scales}
-        mpp = self._reading.mpp
+        known = {t: scale for t in self._tasks if (scale := self._model.tasks[t].scale)}
+        mpp = self._options.mpp
         if not known:
             raise HistoclError("The features of this task recorded no scale. Give feature files.")
         fitting = [
@@ -229,6 +237,41 @@ class InputReader:
             options = listing((f"{task} ({scale})" for task, scale in known.items()), 20)
             raise UsageError(f"Pick the scale for tiling with `task=` or `mpp=`: {options}.")
         return fitting[0]
+
+
+def _by_patient(
+    inputs: Sequence[Input], table: TableLike, case_column: str | None
+) -> dict[str, list[Input]]:
+    """Each patient's inputs, in the table's order. The table picks among the inputs."""
+    sheet = read_sheet(table, _IDS, 1, "It needs the columns slide_id and case_id.")
+    column = next(name for name in _IDS if sheet.column(name) is not None)
+    found = scan_table(table, Columns(id=column, case=case_column), labelled=False)
+    if all(row.case == row.id for row in found.rows):
+        raise HistoclError(
+            f"{found.name} names no patients. Add a column case_id, or pass `case_column=`."
+        )
+    owners, named = defaultdict(set), defaultdict(list)
+    patients: dict[str, list[Input]] = defaultdict(list)
+    for row in found.rows:
+        owners[row.id].add(row.case)
+    for each in inputs:
+        named[each.id].append(each)
+    for name in (name for name in owners if name in named):
+        patients[min(owners[name])] += named[name]
+    if not patients:
+        raise HistoclError(f"{found.name} names none of the inputs: {listing(named, 3)}.")
+    problems = [problem for problem in found.problems if problem.severity == "error"]
+    if doubtful := [n for n, cases in owners.items() if len(cases) > 1 or named.get(n, [])[1:]]:
+        message = f"{found.name}: two patients or two inputs share the id {listing(doubtful)}."
+        problems.append(error(message, "Keep one of each.", doubtful))
+    if absent := [name for name in owners if name not in named]:
+        message = f"{found.name}: {counted(len(absent), 'slide')} not among the inputs"
+        problems.append(warning(f"{message}, and left out: {listing(absent)}.", absent))
+    if unlisted := [name for name in named if name not in owners]:
+        message = f"{found.name} does not name {counted(len(unlisted), 'input')}, left out"
+        problems.append(warning(f"{message}: {listing(unlisted)}.", unlisted))
+    raise_or_warn(problems)
+    return patients
 
 
 def _scan_mpp(found: Input) -> float | None:

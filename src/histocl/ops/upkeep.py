@@ -1,22 +1,23 @@
 """`rollback`, `prune` and `verify`: looking after a model's versions."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from histocl.base.errors import HistoclError, UsageError, listing
 from histocl.base.progress import log
-from histocl.store.checksums import DamagedFile, read_checked, sha256
-from histocl.store.folder import CARD, POINTER, ModelFolder, report_name, version_name
-from histocl.store.manifest import Head, StoredReport
+from histocl.store.files import DamagedFile, sha256
+from histocl.store.folder import CARD, POINTER, ModelFolder, report_names, version_name
+from histocl.store.manifest import Head
 
 
 def rollback(folder: ModelFolder, version: int) -> None:
     """Make any stored version current."""
     version = folder.require(version).version
-    with folder.writing():
-        if damaged := folder.state(folder.require(version)).damaged():
-            raise DamagedFile(damaged[0])
+    with folder.files.locked():
+        for part in (state := folder.state(folder.require(version))):
+            state.content(part)  # refuses a damaged file
         head = None
         with suppress(DamagedFile):
             head = folder.head() if folder.files.stamp(POINTER) else None
@@ -34,7 +35,7 @@ def prune(folder: ModelFolder, versions: Iterable[int], keep: int | None) -> lis
     if bool(chosen) == (keep is not None) or (keep or 0) < 0:
         raise UsageError("Either name the versions to delete, or pass `keep=` with 0 or more.")
     folder.require()
-    with folder.writing():
+    with folder.files.locked():
         current, numbers = folder.require().version, folder.numbers()
         if keep is not None:
             chosen = sorted(set(numbers[::-1][keep:]) - {current})
@@ -71,44 +72,40 @@ def verify(folder: ModelFolder) -> Verification:
 
 def damaged_files(folder: ModelFolder) -> Verification:
     """`verify`, for a folder that no other process is changing."""
-    found, checked, whole = Verification(), {POINTER}, set[str]()
-    try:
+    folder.forget_what_was_read()
+    found, covered, head = Verification(), {POINTER}, Head()
+
+    @cache
+    def is_whole(name: str, digest: str) -> bool:
+        covered.add(name)
+        return bool(folder.files.stamp(name)) and sha256(folder.files.read(name)) == digest
+
+    with suppress(DamagedFile):
         head = folder.head()
-    except DamagedFile:
-        head = Head()
     if head.version is None:
         found[folder.path / POINTER] = []
     elif head.version not in folder.numbers():
         found[folder.path / version_name(head.version)] = [head.version]
-    found.update((path, []) for path in _changed(folder, CARD, head.card, checked))
+    if head.card and folder.files.stamp(CARD) and not is_whole(CARD, head.card):
+        found[folder.path / CARD] = []
     for number in folder.numbers():
-        checked.add(version_name(number))
+        (report, page), hashes, damaged = report_names(number), {}, []
+        covered.update([version_name(number), report])
         try:
-            state = folder.state(folder.require(number))
-            checked.update(state.names().values())
-            paths = state.damaged(whole)
+            state = folder.state(manifest := folder.require(number))
+            hashes = {state.name(part): digest for part, digest in manifest.files.items()}
+            covered.update(set(folder.names_of([number])) - {page})
         except DamagedFile as error:
-            paths = [error.path]
-        for path in [*paths, *_damaged_reports(folder, number, checked)]:
+            damaged.append(error.path)
+        try:
+            if folder.files.stamp(report):
+                with folder.files.record(report) as fields:
+                    if fields.get("page") and folder.files.stamp(page):
+                        hashes[page] = fields["page"]
+        except DamagedFile as error:
+            damaged.append(error.path)
+        damaged += [folder.path / name for name in hashes if not is_whole(name, hashes[name])]
+        for path in damaged:
             found.setdefault(path, []).append(number)
-    found.unchecked = [folder.path / name for name in folder.names() if name not in checked]
+    found.unchecked = [folder.path / name for name in folder.names() if name not in covered]
     return found
-
-
-def _damaged_reports(folder: ModelFolder, version: int, checked: set[str]) -> Iterator[Path]:
-    if folder.files.stamp(name := report_name(version, ".json")):
-        checked.add(name)
-        try:
-            page = read_checked(folder.files, name, StoredReport).page
-        except DamagedFile as error:
-            yield error.path
-        else:
-            yield from _changed(folder, report_name(version, ".html"), page, checked)
-
-
-def _changed(folder: ModelFolder, name: str, digest: str | None, checked: set[str]) -> list[Path]:
-    """The file, if it is there and is not what its hash says. No version needs it."""
-    if not (digest and folder.files.stamp(name)):
-        return []
-    checked.add(name)
-    return [] if sha256(folder.files.read(name)) == digest else [folder.path / name]

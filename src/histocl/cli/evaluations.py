@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from histocl.cli.output.tables import percent, say, show_table
+from histocl.cli.terminal import percent, say, show_table
 from histocl.report import wording
 from histocl.report.wording import MODE_TITLES, figure
 
@@ -99,10 +99,15 @@ def _show_groups(task: str, column: str, groups: Figures) -> None:
 
     print()
     first = next(iter(groups.values()))
-    what = ": balanced accuracy in percent" * ("task_il" in first)
+    what = ": balanced accuracy in percent" if "task_il" in first else ""
     say(f"{task} by {column}{what}, with 95% intervals over patients.")
     rows = [
-        [value + " (small)" * own["small"], own["count"], own["patients"], *scores(own).values()]
+        [
+            f"{value} (small)" if own["small"] else value,
+            own["count"],
+            own["patients"],
+            *scores(own).values(),
+        ]
         for value, own in sorted(groups.items(), key=lambda pair: -pair[1]["count"])
     ]
     show_table([column, "rows", "patients", *scores(first)], rows)

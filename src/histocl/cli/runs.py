@@ -1,4 +1,4 @@
-"""The result of an extraction, and the encoders, for people to read."""
+"""The results of an extraction and of a benchmark, and the encoders, for people to read."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from histocl.base.errors import counted
-from histocl.cli.output.tables import say, show_table
+from histocl.cli.terminal import say, show_table
+from histocl.report.benchmark_tables import main_tables
+from histocl.report.wording import MODES_EXPLAINED
 
 if TYPE_CHECKING:
     from histocl import Extraction
 
+_ACROSS = 2  # scores that fit 80 columns
 _ADVICE = (
     "A model keeps its encoder for good, so pick a pathology one for real work.",
     "These tell tissues apart more than hospitals (in brackets, PathoROB's robustness index):",
@@ -47,3 +50,18 @@ def show_encoders(encoders: Sequence[dict[str, Any]]) -> None:
     ]
     show_table(["name", "kind", "access", "licence", "width"], rows, left=4)
     say("", *_ADVICE)
+
+
+def show_benchmark(results: dict[str, Any], out: Path) -> None:
+    """Each scenario's main scores, method by method."""
+    for table in main_tables(results):
+        say(f"{table.title}, with 95% intervals", *table.notes)
+        for start in range(0, len(table.columns), _ACROSS):
+            shown = slice(start, start + _ACROSS)
+            rows = [[name, *(c.text() for c in cells[shown])] for name, cells in table.rows.items()]
+            show_table(["method", *table.columns[shown]], rows)
+            print()
+    say(*MODES_EXPLAINED)
+    if results["failed"]:
+        say(f"Failed: {counted(len(results['failed']), 'run')}. The report gives the causes.")
+    say(f"The report is {out / 'report.html'}.")

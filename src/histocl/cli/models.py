@@ -1,13 +1,15 @@
-"""What a model is and holds, and what is wrong with an input, for people to read."""
+"""What a model is, what was done to it and what is wrong with an input, for people to read."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import histocl
 from histocl.base.errors import counted, listing
-from histocl.cli.output.tables import say, show_table
+from histocl.cli.terminal import say, show_table
 from histocl.methods.settings import pixel_side
-from histocl.report.wording import task_notes, taught
+from histocl.report import wording
 
 if TYPE_CHECKING:
     from histocl import Forgetting, Problem
@@ -25,10 +27,64 @@ def show_problems(problems: Sequence["Problem"]) -> None:
     say(f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}.")
 
 
+def show_learning(model: Path, versions: Sequence[int]) -> None:
+    """The report of each version that was just stored, and where the model stands."""
+    for version in versions:
+        found = histocl.info(model, version=version)
+        update = next(each for each in found["versions"] if each["version"] == version)
+        if found["report"]:
+            say(*wording.report_summary(found["report"]))
+        if update["train"] and update["action"] != "merge":
+            say(
+                f"Version {version}: {update['task']}, {update['train']} trained and"
+                f" {update['val']} validated, in {update['seconds']:.0f} s."
+            )
+            if point := found["tasks"].get(update["task"], {}).get("operating_point"):
+                say(f"The answer is {wording.operating_point(point)}.")
+        if found["report"]:
+            _show_report(found["report"], model / "reports" / f"{version}.html")
+    show_standing(model)
+
+
+def show_standing(model: Path) -> None:
+    """The current version and its tasks."""
+    opened = histocl.Model(model)
+    say(f"{model} is at version {opened.version} and knows: {listing(opened.tasks, 50)}.")
+
+
+def _cells(steps: Mapping[str, Any], score: str) -> list[str]:
+    before = wording.figure(steps["before"]["value"], None, score) if steps["before"] else ""
+    return [before, *wording.progression(steps, score)[1:]]
+
+
+def _show_report(report: Mapping[str, Any], page: Path) -> None:
+    rows = []
+    for entry in report["scores"]:
+        first = [wording.entry_title(entry, report), f"{entry['count']} {entry['rows']}"]
+        for mode, title in wording.MODE_TITLES.items():
+            score = wording.main_score(entry[mode])
+            name = wording.TITLES[score] if "target" in entry else title
+            rows.append([*first, name, *_cells(entry[mode][score], score)])
+            first = ["", ""]
+        for score in (s for s in entry["guarded"][1:] if s in entry["task_il"]):
+            rows.append([*first, wording.TITLES[score], *_cells(entry["task_il"][score], score)])
+    if rows:
+        plain = not any("target" in entry for entry in report["scores"])
+        what = "Balanced accuracy in percent" if plain else "Each task's main score"
+        say(f"{what}, with 95% intervals over patients:")
+        show_table(["task", "rows", "", "before", "after", "change"], rows, left=3)
+        say(*wording.MODES_EXPLAINED)
+    if changed := list(dict.fromkeys(change["id"] for change in report["changed"])):
+        say(f"The answer changed for {counted(len(changed), 'row')}: {listing(changed, 3)}.")
+    if rows:
+        say(f"The report is {page}.")
+    print()
+
+
 def show_info(info: Mapping[str, Any]) -> None:
     """A model's recipe, classes, history and patient data."""
     made = info["features"]
-    use = "prediction and merging" if "mergeable" in info else "prediction only"
+    use = "prediction and merging" if info["mergeable"] else "prediction only"
     say(
         f"Version {info['version']}: {info['method']}, preset {info['preset']}, seed {info['seed']}"
         + (f"; an export, for {use}" if info["exported"] else "")
@@ -42,7 +98,7 @@ def show_info(info: Mapping[str, Any]) -> None:
     print(f"Size: {own:.1f} MB; the whole folder, {whole:.1f} MB\n")
     rows = []
     for task, found in info["tasks"].items():
-        labels = "\n".join([*taught(found), *task_notes(found)])
+        labels = "\n".join([*wording.taught(found), *wording.task_notes(found)])
         scale = found["scale"] and "{tile} px at {mpp:.3g} µm/px".format(**found["scale"])
         rows.append([task, labels, scale or "not recorded", found["cases"]])
     show_table(["task", "classes (examples)", "tiles", "patients"], rows, left=3)
@@ -56,15 +112,15 @@ def show_info(info: Mapping[str, Any]) -> None:
 def _show_history(info: Mapping[str, Any]) -> None:
     """The stored versions, and the pruned ones that led to this one."""
     line = [None, *(update["version"] for update in info["updates"])]
-    changed = any("action" in each for each in info["versions"])  # the line is then no longer one
+    changed = any(each["action"] for each in info["versions"])  # the updates then tell no order
     pruned = {u["version"]: {**u, "parent": p} for u, p in zip(info["updates"], line, strict=False)}
     stored = {each["version"]: each for each in info["versions"]}
     rows = []
     for number, each in sorted((stored if changed else pruned | stored).items()):
-        state = "not stored" if number not in stored else "held back" * each["held_back"]
+        state = "not stored" if number not in stored else "held back" if each["held_back"] else ""
         state = "current" if number == info["current"] else state
         sizes = each["train"], each["val"], f"{each['seconds']:.0f}"
-        task = f"{each['action']} {each['task']}" if "action" in each else each["task"]
+        task = f"{each['action']} {each['task']}" if each.get("action") else each["task"]
         rows.append([number, each["parent"] or "", state, each["created"][:10], task, *sizes])
     show_table(["version", "parent", "", "date", "task", "train", "val", "seconds"], rows, left=5)
 
@@ -87,7 +143,7 @@ def _patient_data(info: Mapping[str, Any]) -> Iterable[str]:
     yield "weights, which were fitted to patients' data and are not anonymous"
     if held["forgotten"]:
         yield f"the list of patients named to `forget`: {listing(held['forgotten'])}"
-    if "erased" in held:
+    if held["erased"]:
         yield f"hashes of the ids and inputs of {counted(held['erased'], 'erased patient')}"
 
 
@@ -141,4 +197,4 @@ def _versions(numbers: Iterable[int]) -> str:
     found = sorted(numbers)
     runs = [[n for _, n in run] for _, run in groupby(enumerate(found), lambda p: p[1] - p[0])]
     spans = (f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
-    return f"version{'s' * (len(found) > 1)} {', '.join(spans)}"
+    return f"{'versions' if len(found) > 1 else 'version'} {', '.join(spans)}"

@@ -1,0 +1,157 @@
+"""A learner's answers as a model gives them: by group, and at each task's operating point."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Literal, Self
+
+import numpy as np
+
+from histocl.base.progress import track
+from histocl.data.classes import NO_CLASS, Classes
+from histocl.data.examples import Example, in_batches
+from histocl.data.features.bags import Tiles
+from histocl.data.targets import TARGETS, ValueTarget
+from histocl.methods.learner import Answer, Learner
+from histocl.scoring import metrics
+from histocl.scoring.operating_points import OperatingPoint
+
+Mode = Literal["class_il", "task_il"]
+MODES: tuple[Mode, ...] = ("class_il", "task_il")
+"""With the task not told, and with it told."""
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The answers for B labelled examples whose targets are of one kind.
+
+    ``probabilities`` is ``[B, C]``, ``outcomes`` ``[B, K]``, and the rest ``[B]``. ``strangeness``
+    and ``values`` are NaN where there is none.
+    """
+
+    ids: np.ndarray
+    cases: np.ndarray
+    truth: np.ndarray
+    outcomes: np.ndarray
+    choices: np.ndarray
+    probabilities: np.ndarray
+    strangeness: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, examples: Mapping[str, Example], answers: Sequence[Answer]) -> Self:
+        """From the examples by their ids, and an answer for each."""
+        return cls(
+            np.array(list(examples)),
+            np.array([example.case for example in examples.values()]),
+            np.array([example.label for example in examples.values()]),
+            np.array([example.outcome for example in examples.values()], dtype=float),
+            np.array([answer.choice for answer in answers]),
+            np.stack([answer.probabilities.numpy() for answer in answers]),
+            np.array([answer.strangeness for answer in answers], dtype=float),
+            np.array([answer.value for answer in answers], dtype=float),
+        )
+
+    @classmethod
+    def join(cls, parts: Iterable[Self]) -> Self:
+        """All the parts' answers in one."""
+        return cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+
+    def only(self, chosen: np.ndarray) -> "Answers":
+        """The answers that ``[B]`` booleans, or some row numbers, pick."""
+        return Answers(*(column[chosen] for column in vars(self).values()))
+
+    def by_patient(self, model: "Predictor") -> "Answers":
+        """One answer for each patient and truth, from the mean of their probabilities or values."""
+        keys = np.c_[np.unique(self.cases, return_inverse=True)[1], self.truth, self.outcomes]
+        _, first, groups, sizes = np.unique(
+            keys, axis=0, return_index=True, return_inverse=True, return_counts=True
+        )
+        means = np.zeros((len(first), self.probabilities.shape[1] + 1))
+        np.add.at(means, groups.ravel(), np.c_[self.probabilities, self.values])
+        means /= sizes[:, None]
+        shares = means[:, :-1]
+        choices = model.choose(shares, np.where(sizes == 1, self.choices[first], shares.argmax(1)))
+        return replace(self.only(first), choices=choices, probabilities=shares, values=means[:, -1])
+
+    def scores(self, target: str, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Each of a target's scores ``[R]``, with rows counted as ``weights`` ``[R, B]`` say."""
+        if isinstance(kind := TARGETS[target], ValueTarget):
+            return kind.scores(self.values, self.outcomes, weights)
+        return metrics.class_scores(self.truth, self.choices, self.probabilities, weights)
+
+    def confidence(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each answer's top probability, and whether that class is the right one."""
+        return self.probabilities.max(1), self.probabilities.argmax(1) == self.truth
+
+
+ByMode = dict[Mode, Answers]
+
+
+def only(both: ByMode, chosen: np.ndarray) -> ByMode:
+    """`Answers.only`, in both modes."""
+    return {mode: answers.only(chosen) for mode, answers in both.items()}
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A learner that knows ``classes``. ``points`` are the operating points, by task."""
+
+    learner: Learner
+    classes: Classes
+    points: Mapping[str, OperatingPoint | None] = field(default_factory=dict)
+
+    def answer(self, item: Tiles, told: Sequence[int], tiles: bool) -> list[Answer]:
+        """One for each told task. With none told, one for each task of the group that is picked."""
+        read = self.learner.read([item], tiles)
+        if told:
+            return [self._decided(*read(task)) for task in told]
+        (untold,) = read(None)
+        tasks = self.classes.grouped_with(self.classes.task_of[untold.choice])
+        if untold.choice == NO_CLASS or not tasks[1:]:
+            return [self._decided(untold)]
+        return [self._decided(self._within_group(task, untold, *read(task))) for task in tasks]
+
+    def ask(self, examples: Mapping[str, Example], title: str) -> ByMode:
+        """The answers for labelled examples, which are given by their ids."""
+        untold, told, task_of = list[Answer](), list[Answer](), self.classes.task_of
+        for task, run in groupby(track([*examples.values()], title), lambda e: task_of[e.label]):
+            for read in map(self.learner.read, in_batches(example.load() for example in run)):
+                for free, own in zip(read(None), read(task), strict=True):
+                    untold.append(self._decided(self._within_group(task, free, own)))
+                    told.append(self._decided(own))
+        return {"class_il": Answers.of(examples, untold), "task_il": Answers.of(examples, told)}
+
+    def choose(self, probabilities: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        """``[B]`` choices, moved within their task where its operating point says so."""
+        for positive, negative, threshold in self._thresholds:
+            pair = probabilities[:, [positive, negative]]
+            called = np.where(pair[:, 0] >= threshold * pair.sum(1), positive, negative)
+            choices = np.where(np.isin(choices, (positive, negative)), called, choices)
+        return choices
+
+    def _within_group(self, task: int, untold: Answer, told: Answer) -> Answer:
+        """The tasks of a group do not compete: each divides all of the group's probability."""
+        if not (group := self.classes.grouped_with(task))[1:]:
+            return untold
+        members = [number for each in group for number in self.classes.members(each)]
+        probabilities = untold.probabilities.clone()
+        share = probabilities[members].sum()
+        probabilities[members] = 0
+        probabilities += share * told.probabilities
+        return replace(told if untold.choice in members else untold, probabilities=probabilities)
+
+    def _decided(self, answer: Answer) -> Answer:
+        (choice,) = self.choose(answer.probabilities.numpy()[None], np.array([answer.choice]))
+        return replace(answer, choice=int(choice), features=None)
+
+    @cached_property
+    def _thresholds(self) -> list[tuple[int, int, float]]:
+        found = []
+        for task, point in self.points.items():
+            members = self.classes.members(self.classes.require_task(task))
+            if point and point.threshold is not None and len(members) == 2:
+                positive = members[self.classes.find(task, point.positive) == members[1]]
+                found.append((positive, sum(members) - positive, point.threshold))
+        return found
