@@ -1,13 +1,11 @@
 """The docs against the code."""
 
 import re
-from pathlib import Path
 
 import pytest
+from places import ROOT
 
 from histocl.methods.catalogue import METHODS, resolve_settings
-
-ROOT = Path(__file__).parents[1]
 
 
 def test_the_settings_pages_list_exactly_the_settings():

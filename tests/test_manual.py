@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import pytest
+from places import ROOT
 from synthetic import TASKS, normal, small, write_bag, write_table, write_tiles
 from synthetic_slides import PINK, PURPLE, write_slide
 
@@ -20,7 +21,6 @@ from histocl.ops import disclosure
 from histocl.slides.encoders import catalogue
 from histocl.slides.encoders.catalogue import ENCODERS
 
-ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 FRESH = [
     "README.md",

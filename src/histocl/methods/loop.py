@@ -3,11 +3,9 @@
 import copy
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from histocl.base.errors import HistoclError
 from histocl.base.progress import log, track
@@ -15,8 +13,6 @@ from histocl.base.runtime import seeded
 from histocl.data.examples import Example, Update, balancing_weights
 from histocl.methods.settings import TrainingSettings
 from histocl.methods.strategies.base import Lesson, Strategy
-
-_PLAIN_STEPS = 5  # RAdam leaves out the variance until its length rho passes 5
 
 
 def train(
@@ -90,7 +86,11 @@ def make_optimiser(
     ]
     if settings.optimiser == "sgd":
         return torch.optim.SGD(groups, rate, settings.momentum, weight_decay=decay, foreach=True)
-    return Lookahead(RAdam(groups, rate, settings.momentum, decay), alpha=0.5, k=6)
+    betas = settings.momentum, 0.999
+    radam = torch.optim.RAdam(
+        groups, rate, betas, weight_decay=decay, decoupled_weight_decay=True, foreach=True
+    )
+    return Lookahead(radam, alpha=0.5, k=6)
 
 
 def _cut_rate(optimiser: torch.optim.Optimizer) -> None:
@@ -123,54 +123,3 @@ def _validation_loss(
     if settings.balanced:
         return float(torch.cat(losses) @ balancing_weights([e.label for e in examples]))
     return float(torch.cat(losses).mean())
-
-
-class RAdam(torch.optim.RAdam):
-    """Torch's RAdam with decoupled decay, which on a CPU borrows Adam's fused kernel.
-
-    A rectified step is Adam's step with another rate and epsilon. RAdam has no fused kernel of its
-    own, and at one bag a step its ten passes over the weights cost as much as the network.
-    """
-
-    def __init__(
-        self, groups: list[dict[str, Any]], rate: float, momentum: float, decay: float
-    ) -> None:
-        betas = momentum, 0.999
-        super().__init__(
-            groups, rate, betas, weight_decay=decay, decoupled_weight_decay=True, foreach=True
-        )
-
-    @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        """Update every weight that has a gradient."""
-        moving = [[w for w in g["params"] if w.grad is not None] for g in self.param_groups]
-        taken = {int(self.state[w].get("step", 0)) if w.is_cpu else 0 for ws in moving for w in ws}
-        if len(taken) != 1 or min(taken) < _PLAIN_STEPS:
-            super().step()
-            return
-        step = taken.pop() + 1
-        for group, weights in zip(self.param_groups, moving, strict=True):
-            beta1, beta2 = group["betas"]
-            factor = _rectifier(step, beta2)
-            means, squares, steps = (
-                [self.state[w][name] for w in weights] for name in ("exp_avg", "exp_avg_sq", "step")
-            )
-            adam(
-                *(weights, [w.grad for w in weights], means, squares, [], steps),
-                fused=True,
-                decoupled_weight_decay=True,
-                amsgrad=False,
-                maximize=False,
-                beta1=beta1,
-                beta2=beta2,
-                lr=group["lr"] * factor,
-                weight_decay=group["weight_decay"] / factor,
-                eps=group["eps"] / math.sqrt(1 - beta2**step),
-            )
-
-
-def _rectifier(step: int, beta2: float) -> float:
-    """r_t of Liu et al., 2020."""
-    limit = 2 / (1 - beta2) - 1
-    rho = limit - 2 * step * beta2**step / (1 - beta2**step)
-    return math.sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho))

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -252,8 +251,10 @@ class ModelFolder:
             state = self.state(manifest := self.read(number))
             names |= dict.fromkeys(map(state.name, state))
             for last in manifest.last_updates.values():
-                new = takewhile(lambda name: name not in names, self._updates.names(last))
-                names |= dict.fromkeys(new)
+                for name in self._updates.names(last):
+                    if name in names:  # and so are all before it
+                        break
+                    names[name] = None
             names |= dict.fromkeys([*report_names(number), version_name(number)])
         return list(names)
 

@@ -1,19 +1,19 @@
 """Tasks are independent: their order, and every repair, leave no trace in the others."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from in_memory import PROBES, answers, assert_same, data, second_question, teach
+from places import STORED
 from synthetic import TASKS, small, snapshot
 
 import histocl
 from histocl import HistoclError, Model
 
-FORMAT_1 = Path(__file__).parent / "stored/format-1/panel"
+FORMAT_1 = STORED / "format-1/panel"
 quick = settings(max_examples=4, deadline=None, derandomize=True, database=None)
 
 
@@ -190,7 +190,7 @@ def test_a_groups_other_tasks_are_as_if_its_first_had_never_been_taught():
     model.drop("organ")
     assert_same(model, teach(*rest))
     teach(data("cervix").having(task="organ"), model=model)
-    assert "group" not in model.info()["tasks"]["organ"]
+    assert model.info()["tasks"]["organ"]["group"] is None
 
 
 def test_a_far_wider_task_stands_for_its_group_in_any_order():

@@ -16,6 +16,7 @@ import pytest
 import tifffile
 import torch
 from PIL import Image, ImageCms, ImageFilter
+from places import STORED
 from synthetic import snapshot
 from synthetic_slides import (
     PURPLE,
@@ -35,7 +36,7 @@ from histocl import HistoclError
 from histocl.slides import feature_file, isolation
 from histocl.slides.encoders.encoder import Encoder
 
-RELEASED = Path(__file__).parent / "stored/format-1/slide.h5"
+RELEASED = STORED / "format-1/slide.h5"
 
 
 def status(folder):

@@ -1,11 +1,11 @@
 """Each shipped config, in miniature: all of it is planned, and every method in it is run."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import h5py
 import pytest
 import timm
+from places import ROOT
 from synthetic import TINY_RESNET, Cohort, small, write_patchcamelyon, write_tiles
 from torch import nn
 
@@ -13,7 +13,7 @@ import histocl
 from histocl.bench import grid
 from histocl.report import benchmark_page
 
-CONFIGS = sorted((Path(__file__).parents[1] / "configs").glob("*.toml"))
+CONFIGS = sorted((ROOT / "configs").glob("*.toml"))
 ORGANS = ["camelyon16", "lung", "breast", "kidney", "esophagus", "testis", "cervix"]
 TISSUES = ["ADI", "BACK", "DEB", "LYM", "MUC", "MUS", "NORM", "STR", "TUM"]
 

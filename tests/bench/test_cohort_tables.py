@@ -1,12 +1,12 @@
 """The script that builds the papers' tables, on synthetic files in the public files' layout."""
 
 import runpy
-from pathlib import Path
 
 import pandas as pd
 import pytest
+from places import ROOT
 
-SCRIPT = str(Path(__file__).parents[1] / "benchmarks/cohort_tables.py")
+SCRIPT = str(ROOT / "benchmarks/cohort_tables.py")
 KINDS = [
     ("LUAD", "Lung Papillary Adenocarcinoma", "lung/adenocarcinoma"),
     ("LUSC", "[Not Available]", "lung/squamous cell carcinoma"),

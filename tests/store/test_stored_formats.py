@@ -1,6 +1,8 @@
 """Files that a release wrote must open, answer as they did, and learn on, in every later one.
 
-``stored/format-N`` is never rewritten. When a format is released, run this file to add its folder.
+``stored/format-N`` is never rewritten. When a format is released, run this file with ``tests`` on
+the ``PYTHONPATH`` to add its folder. ``stored/mixed`` has models of format 1 to which histocl 0.2.0
+taught cervix.
 """
 
 import json
@@ -11,6 +13,7 @@ import h5py
 import pandas as pd
 import pytest
 from in_memory import PURITY, SURVIVAL, data, teach, wide
+from places import STORED
 from synthetic import Cohort, small
 
 import histocl
@@ -18,8 +21,7 @@ from histocl.data.features.bags import read_bag
 from histocl.data.features.coords import read_coords
 from histocl.store.files import FORMAT
 
-STORED = Path(__file__).parent / "stored"
-MODELS = sorted(path.parent for path in STORED.glob("*/*/current.json"))
+MODELS = sorted(path.parent for path in STORED.glob("format-*/*/current.json"))
 SHARED = sorted(STORED.glob("*/shared"))
 PROBES = ("lung-0-12", "lung-1-12", "kidney-0-12", "kidney-2-12")
 METHODS = ("panel", "linear", "ranpac", "cosformer", "ewc", "icarl", "separate", "akd", "conslide")
@@ -57,6 +59,20 @@ def test_a_stored_model_answers_as_it_did_and_learns_on(stored, cohort, tmp_path
     assert histocl.evaluate(model, cohort.table)["task_il"]["balanced_accuracy"] > 0.7
     if histocl.info(model)["memory"]:
         assert histocl.forget(model, "p-lung-0-00").trained == [1, 2, 3]
+
+
+@pytest.mark.parametrize("method", ["panel", "cosformer"])
+def test_a_folder_that_mixes_formats_answers_as_it_did_and_learns_on(method, tmp_path):
+    model = shutil.copytree(STORED / "mixed" / method, tmp_path / "m")
+    expected = json.loads((STORED / "mixed/answers.json").read_bytes())[method]
+    more = data("lung", "more")
+    assert histocl.learn(model, more.frame, features=more.bags, max_drop=1) == [4]
+    assert [histocl.info(model, version=n)["format"] for n in (2, 3, 4)] == [1, 2, FORMAT]
+    found = answers_of_each_version(model, STORED / "format-1/probes")
+    assert found[: len(expected)] == pytest.approx(expected, abs=1e-4)
+    assert histocl.prune(model, keep=1) == [1, 2, 3]
+    assert histocl.verify(model) == {}
+    assert answers_of_each_version(model, STORED / "format-1/probes") == found[len(expected) :]
 
 
 def every_answer(model, probes):

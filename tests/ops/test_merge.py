@@ -1,12 +1,12 @@
 """Merging models of different tasks, and one task from several hospitals."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from in_memory import TINY, answers, assert_same, data, second_question, teach
+from places import STORED
 from synthetic import TASKS, small
 
 import histocl
@@ -130,7 +130,7 @@ def exported(model, folder):
         (lambda _: teach(data("kidney"), settings=TINY | {"triage.width": 32}), "triage.width 32"),
         (lambda _: teach(data("kidney"), method="er", settings=small("er")), "method er"),
         (lambda f: exported(teach(data("kidney")), f), "`mergeable=True`"),
-        (lambda f: shutil.copytree(Path(__file__).parent / "stored/format-1/panel", f), "format 1"),
+        (lambda f: shutil.copytree(STORED / "format-1/panel", f), "format 1"),
         (
             lambda _: teach(data("lung", "b").having(label=range(20)), target="number"),
             "target number",

@@ -59,7 +59,8 @@ def answers(model, cohort, **options):
     return pytest.approx(found.probabilities, abs=1e-4)
 
 
-def test_learn_killed_at_fifty_random_moments(model, cohort, tmp_path):
+def test_learn_killed_at_random_moments(model, cohort, tmp_path):
+    """These kills are real. test_failed_writes.py simulates one before every write."""
     expected, chance, killed = {1: answers(model, cohort)}, random.Random(0), 0
     child = start("learn", shutil.copytree(model, tmp_path / "whole"), cohort.table, tasks="kidney")
     began = time.monotonic()
@@ -77,7 +78,7 @@ def test_learn_killed_at_fifty_random_moments(model, cohort, tmp_path):
         histocl.learn(copy, cohort.table, tasks="kidney", skip_learned=True, report=False)
         assert answers(copy, cohort) == expected[2].expected
         assert list(copy.rglob("*.partial")) == []
-        if (killed := killed + bool(child.exitcode)) == 50:
+        if (killed := killed + bool(child.exitcode)) == 10:
             break
 
 
@@ -117,7 +118,7 @@ def test_a_disk_that_fills_at_any_file_leaves_the_model_as_it_was(model, cohort,
         except HistoclError as error:
             assert "version 2 could not be stored (No space left on device)" in str(error)
             assert snapshot(model) == before
-    assert room == 7  # three parts, the manifest, the report twice, and the pointer
+    assert room == 8  # three parts, the update, the manifest, the report twice, and the pointer
 
 
 def test_prediction_works_throughout_an_update(model, cohort):

@@ -19,6 +19,7 @@ from in_memory import (
     teach,
     wide,
 )
+from places import STORED
 from safetensors.torch import load_file
 from synthetic import small, snapshot, write_tiles
 
@@ -28,7 +29,6 @@ from histocl.base.writing import creating_folder
 from histocl.ops import merging
 from histocl.store.files import DiskFiles
 
-STORED = Path(__file__).parent / "stored"
 LUNG, KIDNEY, GONE = data("lung"), data("kidney"), "P-lung-a-ade-00"
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from places import ROOT
 from synthetic import small
 
 import histocl
@@ -11,7 +12,7 @@ import histocl
 
 @pytest.fixture
 def file(cohort):
-    page = (Path(__file__).parents[1] / "docs/architecture.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     path = cohort.folder / "Anchor.py"
     path.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     return str(path)
