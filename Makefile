@@ -3,7 +3,7 @@ BIN := .venv/bin
 # In file order, since slow files of few tests would otherwise start last.
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-lowest lint
+.PHONY: install demo test test-quick test-lowest lint
 
 install: .venv/installed
 
@@ -17,6 +17,9 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+test-quick: install
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m "not slow"
 
 # Each library that pyproject.toml names, at the lowest version that it allows.
 test-lowest:

@@ -92,7 +92,7 @@ def cosformer(_: Path) -> None:
             make_optimiser(weights, (), learner.settings.training),
         )
         lengths = iter(range(TILES, 0, -1))  # no two slides have the same
-        works = {"step": step, "prediction": learner.predict}
+        works = {"step": step, "prediction": lambda bag, read=learner.read: read([bag])(None)}
         turns = {name: lambda w=work, n=lengths: w(bag[: next(n)]) for name, work in works.items()}
         seconds = side_by_side(turns, 9)
         print(f"{title}: " + ", ".join(f"{name} {1e3 * s:.1f} ms" for name, s in seconds.items()))
