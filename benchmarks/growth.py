@@ -53,7 +53,7 @@ def predict(scratch: Path, method: str, tiles: int, width: int) -> dict[str, flo
 
 
 def info_after_updates(scratch: Path, weeks: int) -> dict[str, float]:
-    """The cost of `info` after weekly updates of 200 slides. The panel is small, so ledgers count."""
+    """The cost of `info` after updates of 200 slides. The panel is small, so the ledgers count."""
     model, chance = histocl.Model(scratch / "model"), np.random.default_rng(0)
     for week in range(weeks):
         bags = {f"{week}-{n}": chance.normal(n % 2, 1, (4, 16)).astype("f4") for n in range(200)}

@@ -223,7 +223,7 @@ def answers(right, cases):
     unknown = np.full(count, np.nan)
     rows = np.arange(count), np.array(cases), np.zeros(count, int), np.zeros((count, 0))
     found = Answers(*rows, 1 - np.array(right, int), np.ones((count, 2)), unknown, unknown)
-    return [Part(0, "class", dict.fromkeys(MODES, found))]
+    return [Part(0, "class", dict.fromkeys(MODES, found), np.array(["a", "b", ""]))]
 
 
 def test_differences_are_paired_and_count_patients_rather_than_slides_or_runs():

@@ -6,7 +6,7 @@ import h5py
 import pytest
 import timm
 from places import ROOT
-from synthetic import TINY_RESNET, Cohort, small, write_patchcamelyon, write_tiles
+from synthetic import TINY_RESNET, Cohort, small, write_patchcamelyon, write_table, write_tiles
 from torch import nn
 
 import histocl
@@ -15,6 +15,16 @@ from histocl.report import benchmark_page
 
 CONFIGS = sorted((ROOT / "configs").glob("*.toml"))
 ORGANS = ["camelyon16", "lung", "breast", "kidney", "esophagus", "testis", "cervix"]
+KATHER = [
+    "adipose",
+    "background",
+    "complex stroma",
+    "debris",
+    "lymphocytes",
+    "mucosa",
+    "stroma",
+    "tumor",
+]
 TISSUES = ["ADI", "BACK", "DEB", "LYM", "MUC", "MUS", "NORM", "STR", "TUM"]
 
 
@@ -30,12 +40,16 @@ def data(tmp_path_factory):
     for path in write_patchcamelyon(cohort.folder / "pcam").glob("*_x.h5"):
         with h5py.File(path, "r+") as file:  # blank tiles recur, in every split and both classes
             file["x"][:3] = 255
-    tiles = write_tiles(cohort.folder / "crc", labels=TISSUES, train=6, test=5)
-    paths = [path.relative_to(cohort.folder) for path in tiles.rglob("*.png")]
-    cohort.write(
-        [{"path": p, "label": p.parts[2], "split": p.parts[1]} for p in paths], "tiles.csv"
-    )
+    write_tiles(cohort.folder / "crc", labels=TISSUES, train=6, test=5)
+    for name, labels in {"crc-tiles": KATHER, "pcam-tiles": ["normal", "tumor"]}.items():
+        list_tiles(write_tiles(cohort.folder / name, labels=labels, train=6, test=5))
     return cohort.folder
+
+
+def list_tiles(folder):
+    paths = [path.relative_to(folder) for path in folder.rglob("*.png")]
+    rows = [{"path": path, "label": path.parts[1], "split": path.parts[0]} for path in paths]
+    write_table(folder / "tiles.csv", rows)
 
 
 @pytest.fixture
@@ -72,6 +86,8 @@ def test_a_shipped_config_runs_in_miniature(config, data, tmp_path, monkeypatch,
         return {cell: [shrink(jobs[cell][0])] for cell in jobs if cell in firsts.values()}
 
     monkeypatch.setattr(grid, "plan_jobs", in_miniature)
+    if config.stem in ("scenarios-cpu", "scenarios-frozen"):
+        data /= "crc-tiles"
     results = histocl.benchmark(config, tmp_path, data=data, precision="float32")
     assert not results["failed"]
     assert all(scenario["methods"] for scenario in results["scenarios"])

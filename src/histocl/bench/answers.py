@@ -18,6 +18,7 @@ from histocl.scoring.metrics import Estimates
 
 CLASS_SCORES = ("accuracy", "balanced_accuracy", "auroc")
 MAIN_VALUE_SCORES = [each.guarded[0] for each in TARGETS.values() if each.name != CLASS]
+WORD_ACCURACY = "word_accuracy"
 _ERRORS = "task_errors", "errors_within_task"
 
 Figures = dict[str, float | None]
@@ -29,7 +30,7 @@ class Outcome(Record):
 
     An entry is None while none of those rows' classes is known. ``untrained`` scores each update
     before any training, and ``validation`` is the last model's mean over the validation rows. The
-    errors and ``word_accuracy`` are means over updates, with the task not told. ``points`` are
+    errors are means over updates, with the task not told. ``points`` are
     t-SNE's x and y of test rows, with the number of their entry in ``groups``.
     """
 
@@ -40,7 +41,6 @@ class Outcome(Record):
     validation: dict[Mode, Figures] | None
     task_errors: float | None
     errors_within_task: float | None
-    word_accuracy: float | None
     calibration_error: dict[Mode, float | None]
     seconds: float
     cpu_seconds: float
@@ -55,11 +55,15 @@ class Outcome(Record):
 
 @dataclass(frozen=True)
 class Part:
-    """The answers for all of one update's class tasks, or for one task with another ``target``."""
+    """The answers for all of one update's class tasks, or for one task with another ``target``.
+
+    ``words`` ``[C + 1]`` has each class's label without its task, and "" for no class.
+    """
 
     update: int
     target: str
     modes: ByMode
+    words: np.ndarray
 
     @property
     def cases(self) -> np.ndarray:
@@ -68,10 +72,13 @@ class Part:
 
     def scores(self, mode: Mode, weights: np.ndarray) -> Estimates:
         """A value means nothing without its task, so it is always that of the told task."""
+        found = self.modes[mode if self.target == CLASS else "task_il"]
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.modes[mode if self.target == CLASS else "task_il"].scores(
-                self.target, weights
-            )
+            scores = found.scores(self.target, weights)
+            if self.target == CLASS and mode == "class_il":
+                right = self.words[found.choices] == self.words[found.truth]
+                scores[WORD_ACCURACY] = weights @ right / weights.sum(1)
+        return scores
 
 
 def mean_scores(each: Iterable[Estimates]) -> Estimates:
@@ -95,19 +102,15 @@ def main_score(found: Figures, score: str) -> float | None:
     return metrics.mean_of_defined(found.get(name) for name in (score, *MAIN_VALUE_SCORES))
 
 
-def word_accuracy(parts: Iterable[Part], mode: Mode, classes: Classes) -> float | None:
-    """The mean share of rows that are given the right label, of whichever task."""
-    words = np.array([*(spelling_key(label) for _, label in classes.pairs), ""])
-    each = (part.modes[mode] for part in parts if part.target == CLASS)
-    return metrics.mean_of_defined(np.mean(words[p.choices] == words[p.truth]) for p in each)
+def words_of(classes: Classes) -> np.ndarray:
+    """A `Part`'s ``words``."""
+    return np.array([*(spelling_key(label) for _, label in classes.pairs), ""])
 
 
 def errors(parts: Iterable[Part], classes: Classes) -> dict[str, Any]:
     """An outcome's kinds of error, over the class tasks. Spelling no class is an error of task."""
     if not (classed := [part for part in parts if part.target == CLASS]):
-        return dict.fromkeys([*_ERRORS, "word_accuracy"]) | {
-            "calibration_error": dict.fromkeys(MODES)
-        }
+        return dict.fromkeys(_ERRORS) | {"calibration_error": dict.fromkeys(MODES)}
     groups = np.array([*(classes.group_of[task] for task in classes.task_of), ""])
     shares = []
     for found in (part.modes["class_il"] for part in classed):
@@ -117,7 +120,6 @@ def errors(parts: Iterable[Part], classes: Classes) -> dict[str, Any]:
     pooled = {mode: Answers.join(part.modes[mode] for part in classed) for mode in MODES}
     return {
         **dict(zip(_ERRORS, np.mean(shares, 0).tolist(), strict=True)),
-        "word_accuracy": word_accuracy(classed, "class_il", classes),
         "calibration_error": {
             mode: metrics.calibration_error(*found.confidence()) for mode, found in pooled.items()
         },
@@ -127,7 +129,7 @@ def errors(parts: Iterable[Part], classes: Classes) -> dict[str, Any]:
 def save_answers(path: Path, parts: Sequence[Part]) -> None:
     """Write an ``.npz`` file."""
     arrays: dict[str, Any] = {"updates": [part.update for part in parts]}
-    arrays["targets"] = [part.target for part in parts]
+    arrays |= {"targets": [part.target for part in parts], "words": parts[0].words}
     for number, part in enumerate(parts):
         for mode, found in part.modes.items():
             arrays |= {f"{number}.{mode}.{name}": column for name, column in vars(found).items()}
@@ -144,4 +146,4 @@ def load_answers(path: Path) -> list[Part]:
             return {m: Answers(*(arrays[f"{number}.{m}.{name}"] for name in names)) for m in MODES}
 
         heads = zip(arrays["updates"].tolist(), arrays["targets"].tolist(), strict=True)
-        return [Part(*head, modes(number)) for number, head in enumerate(heads)]
+        return [Part(*head, modes(number), arrays["words"]) for number, head in enumerate(heads)]

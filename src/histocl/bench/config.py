@@ -58,6 +58,7 @@ class Data(Record):
     target: Annotated[str | None, AnyCase] = None
     group: str | None = None
     by_patient: bool = False
+    positive: Annotated[str, BeforeValidator(str)] | None = None
     labels: dict[str, str] = {}
     equal_classes: bool = False
     per_class: Count | None = None
@@ -145,13 +146,20 @@ class Config(Record):
     folds: Folds | None = None
     tries: Annotated[int, Field(gt=0, le=1000)] | None = None
     seeds: Annotated[list[int], Listed, Filled] = [0]
-    score: Annotated[Literal["balanced_accuracy", "accuracy"], AnyCase] = "balanced_accuracy"
+    score: Annotated[Literal["balanced_accuracy", "accuracy", "auroc"], AnyCase] = (
+        "balanced_accuracy"
+    )
     preset: Annotated[str, AnyCase] = "default"
     encoder: str | None = None
     methods: Names
     settings: Settings = {}
     scenario: Annotated[list[Scenario], Listed, Filled] = [Scenario(kind="task")]
     method: dict[str, Variant] = {}
+
+    @property
+    def design(self) -> str:
+        """What a study of one update is called."""
+        return f"{self.folds.count}-fold cross-validation" if self.folds else "one update"
 
     def all_splits(self) -> list[Split]:
         """Every split that is run."""

@@ -14,7 +14,7 @@ from histocl.data.classes import NO_CLASS
 from histocl.data.tables.write import write_csv
 from histocl.data.targets import TARGETS, ValueTarget
 from histocl.report.benchmark_page import benchmark_page
-from histocl.report.benchmark_tables import latex_tables
+from histocl.report.benchmark_tables import CLASS_FIGURES, latex_tables
 from histocl.scoring.answers import MODES
 
 Line = dict[str, Any]
@@ -48,6 +48,7 @@ def write_files(results: Mapping[str, Any], runs: Sequence[Run], folder: Path) -
         _COMPARISON,
         ({"scenario": each["name"], **line} for each in scenarios for line in each["comparisons"]),
     )
+    _write_lines(folder / "classes.csv", (*_CELL[:2], "task", "positive"), _class_lines(scenarios))
     write_text(folder / "summary.tex", latex_tables(results))
     page, pictures = benchmark_page(results)
     write_text(folder / "report.html", page)
@@ -80,6 +81,16 @@ def _summary_lines(scenarios: Sequence[Any]) -> Iterator[Line]:
             for name, interval in found["intervals"].items():
                 line[f"{name}_low"], line[f"{name}_high"] = interval or (None, None)
             yield line | {"tries": found["tries"], "inputs": found["inputs"]}
+
+
+def _class_lines(scenarios: Sequence[Any]) -> Iterator[Line]:
+    for scenario, entry in ((s, entry) for s in scenarios for entry in s["classes"]):
+        for method, found in entry["methods"].items():
+            line = {"scenario": scenario["name"], "method": method}
+            for name in CLASS_FIGURES:
+                low, high = found[name]["interval"] or (None, None)
+                line |= {name: found[name]["mean"], f"{name}_low": low, f"{name}_high": high}
+            yield line | {"task": entry["task"], "positive": entry["positive"]}
 
 
 def _matrix_lines(run: Run) -> Iterator[Line]:

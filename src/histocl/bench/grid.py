@@ -117,7 +117,7 @@ def benchmark(
         jobs = plan_jobs(settings, study, path.parent, device, precision)
         refuse_unfit(jobs.values())
         runs, failed = _choose(settings, jobs, Records(folder / "runs", pool))
-        return write_files(gather_results(settings, runs, failed), runs, folder)
+        return write_files(gather_results(settings, runs, failed, study.positives), runs, folder)
 
 
 def _choose(

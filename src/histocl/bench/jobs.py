@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -103,20 +103,20 @@ def plan_jobs(
             )
             first = not any((cell.scenario, cell.method) == (section, name) for cell in jobs)
             cell = Cell(section, name, split.name, seed)
-            shared = (
-                method,
-                preset,
-                encoder,
-                stages,
-                scenario.part,
-                study.files,
-                first,
-                device,
-                precision,
+            job = partial(
+                Job,
+                method=method,
+                preset=preset,
+                encoder=encoder,
+                stages=stages,
+                part=scenario.part,
+                files=study.files,
+                with_map=first and len(stages) > 1,
+                device=device,
+                precision=precision,
             )
-            tries = _tries(config, scenario, name, method, preset, pixels)
             jobs[cell] = [
-                Job(cell, point, settings, given, *shared) for point, settings, given in tries
+                job(cell, *each) for each in _tries(config, scenario, name, method, preset, pixels)
             ]
             unused -= jobs[cell][0].settings.keys()
     if unused:
@@ -201,7 +201,8 @@ def nearby_points(
             check(point)
         except UsageError:
             continue
-        points += [point] if point not in (centre, *points) else []
+        if point not in (centre, *points):
+            points.append(point)
     raise HistoclError(
         f"{name}: the config leaves too few of its settings open for {tries} tries. Give it a grid."
     )

@@ -6,15 +6,24 @@ from importlib.metadata import version
 from statistics import fmean, stdev
 from typing import Any
 
-from histocl.bench.answers import MAIN_VALUE_SCORES, Outcome, Part, figures, main_score
+from histocl.bench.answers import (
+    MAIN_VALUE_SCORES,
+    WORD_ACCURACY,
+    Outcome,
+    Part,
+    figures,
+    main_score,
+)
 from histocl.bench.comparisons import Resamples, figure_name
 from histocl.bench.config import Config, Scenario
 from histocl.bench.jobs import Cell, Job, inequalities
+from histocl.bench.roc import against_the_rest
+from histocl.data.classes import spelling_key
 from histocl.scoring import metrics
 from histocl.scoring.answers import MODES, Mode
 
 _PLAIN = (
-    *("task_errors", "errors_within_task", "word_accuracy", "silhouette", "seconds"),
+    *("task_errors", "errors_within_task", "silhouette", "seconds"),
     *("cpu_seconds", "examples_kept", "bytes_kept", "model_bytes"),
 )
 
@@ -40,9 +49,9 @@ def main_mode(scenario: Scenario) -> Mode:
 
 
 def gather_results(
-    config: Config, runs: Sequence[Run], failed: Mapping[Cell, str]
+    config: Config, runs: Sequence[Run], failed: Mapping[Cell, str], positives: Mapping[str, str]
 ) -> dict[str, Any]:
-    """The content of results.json."""
+    """The content of results.json. ``positives`` has the label that the user named for a task."""
     described = {run.job.cell: _describe(run, config.score) for run in runs}
     sections = {
         config.section(scenario, split): (scenario, split.by)
@@ -52,8 +61,15 @@ def gather_results(
     summaries = []
     for name, (scenario, by) in sections.items():
         own = [run for run in runs if run.job.cell.scenario == name]
-        head = {"name": name, "scenario": scenario.title, "folds": by, "mode": main_mode(scenario)}
-        summaries.append(head | _summarise(config, scenario, own, described))
+        head: dict[str, Any] = {
+            "name": name,
+            "scenario": scenario.title,
+            "folds": by,
+            "mode": main_mode(scenario),
+        }
+        head["continual"] = continual = any(len(run.job.stages) > 1 for run in own)
+        head["title"] = scenario.title if continual else scenario.name or config.design
+        summaries.append(head | _summarise(config, scenario, own, described, positives))
     return {
         "title": config.title,
         "histocl": version("histocl"),
@@ -95,11 +111,15 @@ def _describe(run: Run, score: str) -> dict[str, Any]:
 
 
 def _summarise(
-    config: Config, scenario: Scenario, runs: Sequence[Run], described: Mapping[Cell, Any]
+    config: Config,
+    scenario: Scenario,
+    runs: Sequence[Run],
+    described: Mapping[Cell, Any],
+    positives: Mapping[str, str],
 ) -> dict[str, Any]:
     """Each method's mean, spread and interval over its splits and seeds, and their differences."""
     if not runs:
-        return {"methods": {}, "main": [], "comparisons": [], "inequalities": []}
+        return {"methods": {}, "main": [], "classes": [], "comparisons": [], "inequalities": []}
     each = {
         name: [r for r in runs if r.job.cell.method == name] for name in config.methods_of(scenario)
     }
@@ -116,10 +136,21 @@ def _summarise(
     }
     modes = MODES if runs[0].outcome.tasks > 1 else [main_mode(scenario)]  # or else they are alike
     wanted = [*(figure_name(mode, config.score) for mode in modes), *MAIN_VALUE_SCORES]
+    pairs = runs[0].job.stages[-1].classes.answerable.values()
+    if config.score == "accuracy" and len({spelling_key(label) for _, label in pairs}) < len(pairs):
+        wanted.append(WORD_ACCURACY)  # tasks share labels, so it differs from the accuracy
     main = [name for name in wanted if name in resamples.intervals(runs[0].job.cell.method)]
+    classes = []
+    if config.score == "auroc" or len(runs[0].job.stages) == 1:
+        answered = {
+            name: [(run.job.stages[-1].classes, run.answers) for run in own]
+            for name, own in each.items()
+        }
+        classes = against_the_rest(answered, positives, resamples.patients)
     return {
         "methods": methods,
         "main": main,
+        "classes": classes,
         "comparisons": resamples.differences(main),
         "inequalities": inequalities((run.job, run.tries) for run in runs),
     }

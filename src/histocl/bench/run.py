@@ -18,7 +18,7 @@ from sklearn.metrics import silhouette_score
 from histocl.base.errors import HistoclError
 from histocl.base.progress import quietly
 from histocl.base.runtime import Runtime, derive_seed
-from histocl.bench.answers import Figures, Outcome, Part, errors, figures, word_accuracy
+from histocl.bench.answers import Figures, Outcome, Part, errors, figures, words_of
 from histocl.bench.jobs import Job
 from histocl.bench.scenarios import Stage
 from histocl.bench.study import Files
@@ -174,9 +174,8 @@ class _Run:
                     known[task][key] = example
             if each := [model.ask(examples, "Scoring") for examples in known.values()]:
                 target = self.classes.target_of[self.classes.require_task(min(known))]
-                found.append(
-                    Part(number, target, {m: Answers.join(e[m] for e in each) for m in MODES})
-                )
+                modes = {mode: Answers.join(own[mode] for own in each) for mode in MODES}
+                found.append(Part(number, target, modes, words_of(self.classes)))
         return found
 
     def _clusters(self) -> dict[str, Any]:
@@ -194,12 +193,7 @@ class _Run:
 
     def _by_update(self, answers: Sequence[Part], mode: Mode) -> list[Figures | None]:
         each = ([part for part in answers if part.update == n] for n in range(len(self.test)))
-        return [
-            figures(own, mode) | {"word_accuracy": word_accuracy(own, mode, self.classes)}
-            if own
-            else None
-            for own in each
-        ]
+        return [figures(own, mode) if own else None for own in each]
 
     def _untrained(self) -> dict[Mode, list[Figures | None]]:
         """An untrained network's scores; for a method that has none to ask, those of guessing."""

@@ -81,6 +81,12 @@ class DataSet:
             task: replace(own, rows=[self._relabelled(row, task) for row in own.rows])
             for task, own in tasks.items()
         }
+        for task, own in renamed.items() if data.positive else ():
+            labels = {row.label for row in own.rows if row.label}
+            if spelling_key(data.positive or "") not in map(spelling_key, labels):
+                raise HistoclError(
+                    f"positive is '{data.positive}', but {task} has: {listing(sorted(labels), 20)}."
+                )
         return self._cohorts[home], renamed
 
     def plan(
@@ -138,6 +144,7 @@ class Study:
                 "Several data sets must all be of tiles, or all of slides with the same features."
             )
         planned = self._planned(first, config.seeds[0])[0]
+        self.positives = {p.task.name: data.positive for data, _, p in planned if data.positive}
         stamps = [
             cohort.source.stamp(row)
             for cohort, tasks in (each.read(first.given) for each in self._sets)

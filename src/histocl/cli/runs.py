@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from histocl.base.errors import counted
 from histocl.cli.terminal import say, show_table
-from histocl.report.benchmark_tables import main_tables
+from histocl.report.benchmark_tables import class_tables, main_tables
 from histocl.report.wording import MODES_EXPLAINED
 
 if TYPE_CHECKING:
@@ -54,14 +54,17 @@ def show_encoders(encoders: Sequence[dict[str, Any]]) -> None:
 
 def show_benchmark(results: dict[str, Any], out: Path) -> None:
     """Each scenario's main scores, method by method."""
-    for table in main_tables(results):
+    tables = [(table, _ACROSS) for table in main_tables(results)]
+    tables += [(t, len(t.columns)) for each in results["scenarios"] for t in class_tables(each)]
+    for table, across in tables:
         say(f"{table.title}, with 95% intervals", *table.notes)
-        for start in range(0, len(table.columns), _ACROSS):
-            shown = slice(start, start + _ACROSS)
+        for start in range(0, len(table.columns), across):
+            shown = slice(start, start + across)
             rows = [[name, *(c.text() for c in cells[shown])] for name, cells in table.rows.items()]
             show_table(["method", *table.columns[shown]], rows)
             print()
-    say(*MODES_EXPLAINED)
+    if any(run["tasks"] > 1 for run in results["runs"]):
+        say(*MODES_EXPLAINED)
     if results["failed"]:
         say(f"Failed: {counted(len(results['failed']), 'run')}. The report gives the causes.")
     say(f"The report is {out / 'report.html'}.")

@@ -11,16 +11,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from histocl.report.benchmark_tables import Cell, MainTable, is_share, main_tables, score_title
-from histocl.report.figures import saved
+from histocl.report.benchmark_tables import (
+    Cell,
+    MainTable,
+    bare_name,
+    class_tables,
+    class_title,
+    has_mode,
+    main_tables,
+    score_title,
+    section_title,
+)
+from histocl.report.figures import saved, unit_square
 from histocl.report.pages import render
-from histocl.report.wording import MODE_TITLES, MODES_EXPLAINED, VALUE_TITLES
+from histocl.report.wording import MODE_TITLES, MODES_EXPLAINED, VALUE_TITLES, in_percent
 
 _MODES = {mode: f"task {title}" for mode, title in MODE_TITLES.items()}
 
 Keep = Callable[[str, Callable[[], Figure]], bytes]
 _MARKERS = "os^Dv"
-_PANELS_A_ROW = 5
+_PANELS_A_ROW, _ROCS_A_ROW = 5, 3
 
 
 def benchmark_page(results: Mapping[str, Any]) -> tuple[str, dict[str, bytes]]:
@@ -28,66 +38,75 @@ def benchmark_page(results: Mapping[str, Any]) -> tuple[str, dict[str, bytes]]:
     files: dict[str, bytes] = {}
 
     def keep(scenario: str, folds: str | None, name: str, draw: Callable[[], Figure]) -> bytes:
-        number = [table.title for table in tables].index(scenario) + 1
+        number = names.index(scenario) + 1
         stem = f"scenario-{number}-by-{folds}-{name}" if folds else f"scenario-{number}-{name}"
         png, files[f"{stem}.pdf"], files[f"{stem}.svg"] = saved(draw, "png", "pdf", "svg")
         return png
 
-    tables = main_tables(results)
-    summaries = [(t, keep(t.title, "", "scores", partial(_draw_intervals, t))) for t in tables]
-    sections = [
-        _section(s, results, partial(keep, s["scenario"], s["folds"]))
-        for s in results["scenarios"]
-        if s["methods"]
+    finished = [each for each in results["scenarios"] if each["methods"]]
+    names = list(dict.fromkeys(each["scenario"] for each in finished))
+    summaries = [
+        (table, keep(name, "", "scores", partial(_draw_intervals, table)))
+        for name, table in zip(names, main_tables(results), strict=True)
     ]
-    shown = {"results": results, "summaries": summaries, "sections": sections}
-    return render("benchmark.html", modes=MODES_EXPLAINED, **shown), files
+    sections = [_section(s, results, partial(keep, s["scenario"], s["folds"])) for s in finished]
+    modes = MODES_EXPLAINED if any(len(section["modes"]) > 1 for section in sections) else ()
+    shown = {"results": results, "summaries": summaries, "sections": sections, "modes": modes}
+    return render("benchmark.html", **shown), files
 
 
 def _section(scenario: Mapping[str, Any], results: Mapping[str, Any], keep: Keep) -> dict[str, Any]:
     own = [run for run in results["runs"] if run["scenario"] == scenario["name"]]
-    runs = {method: [r for r in own if r["method"] == method] for method in scenario["methods"]}
-    first, shares = own[0], sum(map(is_share, scenario["main"]))
-    # With one task, telling it changes nothing.
-    modes = _MODES if shares > 1 else {scenario["mode"]: "all rows"}
-    alike = all(run["updates"] == first["updates"] for run in own)
-    updates = first["updates"] if alike else [str(n + 1) for n in range(len(first["updates"]))]
-    matrices = {
-        mode: {method: _mean_matrix(found, mode) for method, found in runs.items()}
-        for mode in modes
-    }
-    so_far = {
-        modes[mode]: {method: _mean_so_far(matrix) for method, matrix in each.items()}
-        for mode, each in matrices.items()
-    }
-    points = {
-        f"{run['method']}\nsilhouette {run['figures']['silhouette']:z.2f}": np.array(run["points"])
-        for run in own
-        if run["points"]
-    }
-    names = (score_title(name, scenario).partition(",")[0] for name in scenario["main"])
-    score = " or ".join(dict.fromkeys(names))
-    y = f"{score} on the updates so far (x 100)"
-    return {
+    class_scores = sum(map(has_mode, scenario["main"]))
+    names = (score_title(n, scenario) for n in scenario["main"] if n != "word_accuracy")
+    section = {
         **scenario,
-        "score": score,
-        "modes": modes,
-        "has_classes": bool(shares),
-        "value_scores": {n: title for n, title in VALUE_TITLES.items() if n in first["figures"]},
-        "updates": updates,
-        "names": list(dict.fromkeys(name for run in own for name in run["updates"])),
-        "grouped_by": "task" if first["tasks"] > 1 else "class",
+        "heading": section_title(scenario),
+        "score": " or ".join(dict.fromkeys(name.partition(",")[0] for name in names)),
+        # With one task, telling it changes nothing.
+        "modes": _MODES if class_scores > 1 else {scenario["mode"]: "all rows"},
+        "has_classes": bool(class_scores),
+        "value_scores": {n: title for n, title in VALUE_TITLES.items() if n in own[0]["figures"]},
+        "class_tables": class_tables(scenario),
+        "roc": scenario["classes"] and keep("roc", partial(_draw_rocs, scenario["classes"])),
         "differences": [
             (line, score_title(line["score"], scenario), _difference(line))
             for line in scenario["comparisons"]
         ],
+        "searched": [r for r in own if r["search"] and r["seed"] == results["config"]["seeds"][0]],
+    }
+    return section | _update_by_update(section, own, keep) if scenario["continual"] else section
+
+
+def _update_by_update(
+    section: Mapping[str, Any], runs: Sequence[Mapping[str, Any]], keep: Keep
+) -> dict[str, Any]:
+    """What a section shows only if it has several updates."""
+    first, modes = runs[0], section["modes"]
+    alike = all(run["updates"] == first["updates"] for run in runs)
+    updates = first["updates"] if alike else [str(n + 1) for n in range(len(first["updates"]))]
+    each = {method: [r for r in runs if r["method"] == method] for method in section["methods"]}
+    matrices = {mode: {m: _mean_matrix(own, mode) for m, own in each.items()} for mode in modes}
+    so_far = {
+        modes[mode]: {method: _mean_so_far(matrix) for method, matrix in own.items()}
+        for mode, own in matrices.items()
+    }
+    points = {
+        f"{run['method']}\nsilhouette {run['figures']['silhouette']:z.2f}": np.array(run["points"])
+        for run in runs
+        if run["points"]
+    }
+    y = f"{section['score']} on the updates so far (x 100)"
+    return {
+        "updates": updates,
+        "names": list(dict.fromkeys(name for run in runs for name in run["updates"])),
+        "grouped_by": "task" if first["tasks"] > 1 else "class",
         "curves": keep("curves", partial(_draw_curves, so_far, updates, y)),
         "matrices": {
-            modes[mode]: keep(f"matrix-{mode}", partial(_draw_matrices, each))
-            for mode, each in matrices.items()
+            modes[mode]: keep(f"matrix-{mode}", partial(_draw_matrices, own))
+            for mode, own in matrices.items()
         },
         "maps": keep("tsne", partial(_draw_maps, points, first["groups"])) if points else None,
-        "searched": [r for r in own if r["search"] and r["seed"] == results["config"]["seeds"][0]],
     }
 
 
@@ -115,12 +134,30 @@ def _draw_intervals(table: MainTable) -> Figure:
         for height, cells in enumerate(table.rows.values()):
             cell = cells[place]
             numbers = np.array([cell.mean, *(cell.interval or ())], dtype=float)
-            numbers *= 100 if is_share(cell.name) else 1
+            numbers *= 100 if in_percent(bare_name(cell.name)) else 1
             axes.plot(numbers, [height] * len(numbers), "o-C0", markersize=4, markevery=[0])
         axes.set_title(textwrap.fill(title, 30), size=9)
         axes.grid(alpha=0.3)
     row[0].set_yticks(range(len(table.rows)), [textwrap.shorten(name, 50) for name in table.rows])
     row[0].set_ylim(len(table.rows) - 0.5, -0.5)
+    return figure
+
+
+def _draw_rocs(entries: Sequence[Mapping[str, Any]]) -> Figure:
+    """A panel for each class, with each method's mean ROC curve and its pointwise 95% band."""
+    columns = min(len(entries), _ROCS_A_ROW)
+    rows = math.ceil(len(entries) / columns)
+    figure = Figure((4.2 * columns, 4.2 * rows), layout="constrained")
+    for place, entry in enumerate(entries, start=1):
+        axes, lines, names = figure.add_subplot(rows, columns, place), [], []
+        for number, (method, found) in enumerate(entry["methods"].items()):
+            if curve := found["roc"]:
+                rates, colour = np.linspace(0, 1, len(curve["mean"])), _colour(number)
+                axes.fill_between(rates, curve["low"], curve["high"], fc=colour, alpha=0.15)
+                lines += axes.plot([0, *rates], [0, *curve["mean"]], color=colour)
+                names.append(f"{method}: {Cell('auroc', **found['auroc']).text()}")
+        axes.legend(lines, names, title="AUROC", loc="lower right", fontsize=8)
+        unit_square(axes, textwrap.fill(class_title(entry), 45), "1 - specificity", "sensitivity")
     return figure
 
 

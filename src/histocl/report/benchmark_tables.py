@@ -9,6 +9,8 @@ from typing import Any
 
 from histocl.report.wording import MODE_TITLES, TITLES, figure
 
+CLASS_FIGURES = ("auroc", "sensitivity", "specificity")
+_TITLES = TITLES | {"word_accuracy": "word-only accuracy, not told"}
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "#$%&_{}"},
     **{mark: f"{{{mark}}}" for mark in "[]*"},  # or they would belong to the line break before them
@@ -33,7 +35,7 @@ class Cell:
 
     def text(self, sign: str = "") -> str:
         """``81.2 (74.0 to 88.1)``."""
-        return figure(self.mean, self.interval, self.name, sign)
+        return figure(self.mean, self.interval, bare_name(self.name), sign)
 
 
 @dataclass(frozen=True)
@@ -51,32 +53,63 @@ def main_tables(results: Mapping[str, Any]) -> list[MainTable]:
     """A table for each scenario in which a run has finished."""
     tables = []
     finished = [each for each in results["scenarios"] if each["methods"]]
-    for title, group in groupby(finished, lambda each: each["scenario"]):
+    for _, group in groupby(finished, lambda each: each["scenario"]):
         sections = list(group)
         columns = [(section, name) for name in sections[0]["main"] for section in sections]
         tries = {n: found["tries"] for each in sections for n, found in each["methods"].items()}
         titles = [
-            ("" if section["name"] == title else f"by {section['folds']}: ")
+            ("" if section["name"] == section["scenario"] else f"by {section['folds']}: ")
             + score_title(name, section)
             for section, name in columns
         ]
         rows = {method: [_cell(*column, method) for column in columns] for method in tries}
-        tables.append(MainTable(title, titles, rows, tries, sections[0]["inequalities"]))
+        first = sections[0]
+        tables.append(MainTable(first["title"], titles, rows, tries, first["inequalities"]))
     return tables
+
+
+def class_tables(section: Mapping[str, Any]) -> list[MainTable]:
+    """For each class that a section sets against the rest of its task, its `CLASS_FIGURES`."""
+    tries = {method: found["tries"] for method, found in section["methods"].items()}
+    return [
+        MainTable(
+            f"{section_title(section)}: {class_title(entry)}",
+            [TITLES[name] for name in CLASS_FIGURES],
+            {m: [Cell(n, **own[n]) for n in CLASS_FIGURES] for m, own in entry["methods"].items()},
+            tries,
+            [],
+        )
+        for entry in section["classes"]
+    ]
+
+
+def section_title(section: Mapping[str, Any]) -> str:
+    """The scenario's title, with the kind of folds if it has several."""
+    several = section["name"] != section["scenario"]
+    return f"{section['title']}, by {section['folds']}" if several else str(section["title"])
+
+
+def class_title(entry: Mapping[str, Any]) -> str:
+    """``er, detecting negative``."""
+    return f"{entry['task']}, detecting {entry['positive']}"
 
 
 def score_title(name: str, section: Mapping[str, Any]) -> str:
     """A main score in words. With one task, nothing is said of telling it."""
-    if not is_share(name):
-        return TITLES[name]
-    mode = next(mode for mode in MODE_TITLES if name.startswith(mode))
-    score = TITLES[name.removeprefix(f"{mode}_")]
-    return f"{score}, {MODE_TITLES[mode]}" if sum(map(is_share, section["main"])) > 1 else score
+    score = _TITLES[bare_name(name)]
+    if not has_mode(name) or sum(map(has_mode, section["main"])) == 1:
+        return score
+    return f"{score}, {next(title for mode, title in MODE_TITLES.items() if mode in name)}"
 
 
-def is_share(name: str) -> bool:
-    """Whether a main score is one of classes, and so a share of rows."""
+def has_mode(name: str) -> bool:
+    """Whether a score is one of those that come with the task told and not told."""
     return name.startswith(tuple(MODE_TITLES))
+
+
+def bare_name(name: str) -> str:
+    """A score's name without its mode."""
+    return name.partition("_il_")[2] if has_mode(name) else name
 
 
 def _cell(section: Mapping[str, Any], name: str, method: str) -> Cell:
@@ -86,9 +119,9 @@ def _cell(section: Mapping[str, Any], name: str, method: str) -> Cell:
 
 
 def latex_tables(results: Mapping[str, Any]) -> str:
-    """The main tables, for ``\\input``. They need no package."""
-    lines = []
-    for table in main_tables(results):
+    """The main tables and those of single classes, for ``\\input``. They need no package."""
+    lines, classes = [], (table for each in results["scenarios"] for table in class_tables(each))
+    for table in (*main_tables(results), *classes):
         narrow = len(table.columns) > 2  # so that four columns fit a page
         titles = [re.split("[:,] ", title) for title in table.columns]
         stacked = [
@@ -99,7 +132,7 @@ def latex_tables(results: Mapping[str, Any]) -> str:
         ]
         caption = (
             f"{results['title']}, {table.title}. Means over splits and seeds, with 95% intervals"
-            " from resampling the test patients. Accuracies are in percent."
+            " from resampling the test patients. Shares of rows are in percent."
         )
         lines += [
             r"\begin{table}",

@@ -12,7 +12,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 from histocl.data.classes import Classes
 from histocl.data.targets import ValueTarget, find_target
 from histocl.data.targets.base import Spread
-from histocl.report.figures import as_png
+from histocl.report.figures import as_png, unit_square
 from histocl.report.pages import render
 from histocl.report.wording import MODE_TITLES
 from histocl.scoring.answers import Answers, ByMode, Predictor
@@ -64,7 +64,7 @@ def _draw_curves(both: Sequence[Answers], classes: Classes) -> Figure:
         (line,) = precision.step(recalled, right, where="post")
         precision.axhline(own.mean(), color=line.get_color(), linestyle=":", linewidth=1)
     for axes, title in zip(rocs, MODE_TITLES.values(), strict=True):
-        _unit_square(axes, f"ROC, task {title}", "1 - specificity", "sensitivity")
+        unit_square(axes, f"ROC, task {title}", "1 - specificity", "sensitivity")
     names = [textwrap.fill(classes.pairs[number][1], 32) for number in present]
     rocs[0].legend(rocs[0].lines[: len(names)], names, loc="lower right", fontsize=8)
     precision.set(title="Precision and recall, task told", xlabel="recall (sensitivity)")
@@ -97,9 +97,4 @@ def _reliability(axes: Axes, both: Sequence[Answers]) -> None:
         axes.plot(stated, right, colour, linewidth=0.6, label=f"task {title}")
         axes.scatter(stated, right, 8 + 200 * shares, colour, alpha=0.5, linewidths=0)
     axes.legend(loc="lower right", fontsize=8)
-    _unit_square(axes, "Calibration", "top probability", "share of right answers")
-
-
-def _unit_square(axes: Axes, title: str, x: str, y: str) -> None:
-    axes.axline((0, 0), slope=1, color="0.7", linestyle=":", zorder=0)
-    axes.set(title=title, xlabel=x, ylabel=y, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+    unit_square(axes, "Calibration", "top probability", "share of right answers")

@@ -8,6 +8,7 @@ from typing import ParamSpec
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _UNSIGNED = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -36,6 +37,12 @@ def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
         return saved(partial(draw, *args, **kwargs), "png")[0]
 
     return drawn
+
+
+def unit_square(axes: Axes, title: str, x: str, y: str) -> None:
+    """Make both axes run from 0 to 1, with the diagonal."""
+    axes.axline((0, 0), slope=1, color="0.7", linestyle=":", zorder=0)
+    axes.set(title=title, xlabel=x, ylabel=y, xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
 
 
 @as_png

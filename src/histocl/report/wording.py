@@ -53,6 +53,11 @@ def figure(
     return "{} ({} to {})".format(*texts) if interval else texts[0]
 
 
+def in_percent(score: str) -> bool:
+    """Whether `figure` shows this score times 100."""
+    return score not in (*_FRACTIONS, "mae")
+
+
 def main_score(scores: Mapping[str, Any]) -> str:
     """The name of the score that leads among these."""
     return next(name for name in TITLES if name in scores)
@@ -64,8 +69,7 @@ def stated(value: float | None, score: str) -> str:
 
 
 def _amount(value: float | None, score: str) -> str:
-    plain = value is None or score in (*_FRACTIONS, "mae")
-    return figure(value, None, score) + ("" if plain else "%")
+    return figure(value, None, score) + ("%" if value is not None and in_percent(score) else "")
 
 
 def progression(steps: Mapping[str, Any], score: str) -> list[str]:

@@ -95,7 +95,7 @@ def class_scores(
     member, right = truth[:, None] == present, choices == truth
     with np.errstate(invalid="ignore"):
         recalls = weights @ (member & right[:, None]) / (weights @ member)
-        areas = np.stack([_area(truth == c, probabilities[:, c], weights) for c in present], 1)
+        areas = np.stack([auroc(truth == c, probabilities[:, c], weights) for c in present], 1)
         return {
             "accuracy": weights @ right / weights.sum(1),
             "balanced_accuracy": _mean_of_defined(recalls),
@@ -103,14 +103,42 @@ def class_scores(
         }
 
 
-def _area(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def rates(positive: np.ndarray, called: np.ndarray, weights: np.ndarray) -> Estimates:
+    """Sensitivity and specificity, from ``[B]`` booleans and ``[R, B]`` weights."""
+    return {
+        "sensitivity": weights @ (positive & called) / (weights @ positive),
+        "specificity": weights @ (~positive & ~called) / (weights @ ~positive),
+    }
+
+
+def auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted share of (positive, negative) pairs in the right order; a tie counts half."""
+    yes, no = _by_level(positive, scores, weights)
+    return (yes * (no.cumsum(1) - no / 2)).sum(1) / (yes.sum(1) * no.sum(1))
+
+
+def roc(
+    positive: np.ndarray, scores: np.ndarray, weights: np.ndarray, at: np.ndarray
+) -> np.ndarray:
+    """``[R, G]``: the sensitivity ``at`` each of G false-positive rates, for each weighting."""
+    yes, no = (
+        np.pad(found[:, ::-1], ((0, 0), (1, 0))).cumsum(1)
+        for found in _by_level(positive, scores, weights)
+    )
+    curves = np.full((len(weights), len(at)), np.nan)
+    for row in np.flatnonzero(yes[:, -1] * no[:, -1]):
+        curves[row] = np.interp(at, no[row] / no[row, -1], yes[row] / yes[row, -1])
+    return curves
+
+
+def _by_level(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """The ``[R, L]`` weights of the positives, and of the others, at each score from the lowest."""
     from scipy.sparse import csr_array
 
-    levels = np.unique(scores, return_inverse=True)[1]
-    by_level = csr_array((np.ones(len(levels)), (np.arange(len(levels)), levels)))
-    yes, no = (weights * positive) @ by_level, (weights * ~positive) @ by_level
-    return (yes * (no.cumsum(1) - no / 2)).sum(1) / (yes.sum(1) * no.sum(1))
+    distinct, levels = np.unique(scores, return_inverse=True)
+    places = np.arange(len(levels)), levels
+    by_level = csr_array((np.ones(len(levels)), places), shape=(len(levels), max(1, len(distinct))))
+    return [(weights * rows) @ by_level for rows in (positive, ~positive)]
 
 
 def _mean_of_defined(values: np.ndarray) -> np.ndarray:

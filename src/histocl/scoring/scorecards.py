@@ -9,7 +9,7 @@ import numpy as np
 from histocl.data.classes import CLASS, Classes
 from histocl.data.targets import TARGETS, ValueTarget
 from histocl.scoring.answers import Answers, ByMode, Mode, Predictor
-from histocl.scoring.metrics import Estimates, bootstrap, interval, plain_value
+from histocl.scoring.metrics import Estimates, bootstrap, interval, plain_value, rates
 
 ROUTED = "routed"
 """For a task that answers with values: the share of its slides that it is asked, when not told."""
@@ -23,10 +23,7 @@ def estimates(found: Answers, target: str, mode: Mode, positive: int | None = No
         if target != CLASS and mode == "class_il":
             return {ROUTED: weights @ (found.choices == found.truth) / weights.sum(1)}
         scores = found.scores(target, weights)
-        if positive is not None:
-            scores["sensitivity"] = weights @ (own & called) / (weights @ own)
-            scores["specificity"] = weights @ (~own & ~called) / (weights @ ~own)
-        return scores
+        return scores if positive is None else scores | rates(own, called, weights)
 
     return bootstrap(measure, found.cases)
 
