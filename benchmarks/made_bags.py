@@ -27,7 +27,7 @@ def write_cohort(folder: Path, slides: int, tiles: int, width: int, tasks: int =
     (folder / "features").mkdir(parents=True)
     rows = []
     for task, number in np.ndindex(tasks, slides):
-        name, label = f"{task}-{number}", number % 2
+        name, label = f"task{task}slide{number}", number % 2
         write_bag(folder / "features" / f"{name}.h5", tiles, width, task, label)
         split = "val" if number % 10 >= 8 else "train"
         rows.append({"slide_id": name, "task": f"t{task}", "label": "ab"[label], "split": split})

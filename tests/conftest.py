@@ -1,4 +1,6 @@
+import gc
 import json
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -11,6 +13,10 @@ import histocl
 from histocl.cli import main
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of torch's objects
+
+
 @pytest.fixture(autouse=True)
 def _same_random_numbers():
     torch.manual_seed(0)
@@ -21,11 +27,17 @@ def cohort(tmp_path):
     return Cohort(tmp_path / "cohort")
 
 
+@pytest.fixture(scope="session")
+def _lung_model(tmp_path_factory):
+    cohort = Cohort(tmp_path_factory.mktemp("lung"))
+    histocl.learn(cohort.folder / "model", cohort.table, tasks="lung", settings=small("panel"))
+    return cohort.folder / "model"
+
+
 @pytest.fixture
-def model(cohort, tmp_path):
-    """A panel that knows lung."""
-    histocl.learn(tmp_path / "model", cohort.table, tasks="lung", settings=small("panel"))
-    return tmp_path / "model"
+def model(_lung_model, tmp_path):
+    """A panel that knows the lung slides of `cohort`."""
+    return shutil.copytree(_lung_model, tmp_path / "model")
 
 
 @pytest.fixture

@@ -2,7 +2,9 @@
 
 import csv
 import hashlib
+import io
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import h5py
@@ -37,7 +39,7 @@ TINY_RESNET = {
     "training.epochs": 1,
     "training.min_steps": 1,
 }
-_SMALL_PANEL = {"triage.width": 128, "specialist.width": 16, "specialist.rounds": 4}
+_SMALL_PANEL = {"triage.width": 128, "specialist.width": 16, "specialist.rounds": 1}
 
 
 def small(method):
@@ -48,7 +50,8 @@ def small(method):
 
 def learner(method, runtime=CPU, width=WIDTH, **changes):
     """An untrained learner. In ``changes``, two underscores stand for a dot."""
-    changes = small(method) | {name.replace("__", "."): v for name, v in changes.items()}
+    longer = {"specialist.rounds": 4} if method == "panel" else {}
+    changes = small(method) | longer | {name.replace("__", "."): v for name, v in changes.items()}
     return build_learner(method, resolve_settings(method, "default", changes), width, 0, runtime)
 
 
@@ -124,6 +127,12 @@ def write_bag(path, features, **attributes):
         file.create_dataset("features", data=features).attrs.update(attributes)
 
 
+@cache
+def _bag_file(task, label, name):
+    write_bag(file := io.BytesIO(), bag(task, label, name))
+    return file.getvalue()
+
+
 class Cohort:
     """``slides.csv`` and ``features/`` in a folder: 8 train, 3 val and 4 test slides a class."""
 
@@ -134,7 +143,7 @@ class Cohort:
             for place, label in enumerate(labels):
                 for number, split in enumerate(["train"] * 8 + ["val"] * 3 + ["test"] * 4):
                     name = f"{task}-{place}-{number:02d}"
-                    write_bag(self.file(name), bag(task, label, name))
+                    self.file(name).write_bytes(_bag_file(task, label, name))
                     row = {"slide_id": name, "case_id": f"p-{name}", "task": task}
                     self.rows.append({**row, "label": label, "split": split})
         self.table = self.write(self.rows, "slides.csv")

@@ -133,7 +133,7 @@ def inside(lab, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
-def test_a_pages_commands_succeed_in_order(page, inside, run, monkeypatch):
+def test_a_pages_commands_succeed_in_order(page, inside, undrawn, run, monkeypatch):
     steps = commands(page)
     if page not in FRESH and not any("--method" in step for step in steps):
         histocl.learn("model", "lung.csv", tasks="lung")

@@ -137,9 +137,7 @@ def test_an_assumed_encoder_is_recorded_as_assumed(cohort, tmp_path, run, caplog
             file["features"].attrs["encoder"] = "uni"
     model.learn(cohort.table, tasks="kidney", report=False)
     assert "came from uni is an assumption" in caplog.text
-    assert [t for t, facts in model.info()["tasks"].items() if "encoder_assumed" in facts] == [
-        "lung"
-    ]
+    assert [t for t, facts in model.info()["tasks"].items() if facts["encoder_assumed"]] == ["lung"]
     assert "assumed, not checked" in model.export(tmp_path / "out").read_text()
     assert "assumed, not checked" in run("info", model.path).out
     model.drop("kidney")

@@ -3,9 +3,6 @@
 import csv
 import json
 import re
-import subprocess
-import sys
-import time
 from xml.etree import ElementTree
 
 import numpy as np
@@ -31,6 +28,7 @@ def matrices(results):
     return [run["matrix"] for run in results["runs"]]
 
 
+@pytest.mark.usefixtures("undrawn")
 def test_a_run_scores_what_learn_and_evaluate_score(cohort, tmp_path, run):
     for row in cohort.rows:  # harder, so that scores differ from method to method
         write_bag(
@@ -80,19 +78,17 @@ def test_settings_are_chosen_on_validation_rows_and_test_labels_play_no_part(coh
 
 
 @pytest.mark.usefixtures("undrawn")
-def test_it_resumes_after_a_kill_and_reruns_only_what_changed(cohort, tmp_path):
+def test_it_resumes_and_reruns_only_what_changed(cohort, tmp_path):
+    """test_failed_writes.py kills it at each write."""
+    cohort.write(cohort.of("lung"), "slides.csv")
     config, out = configure(cohort, HEAD + "seeds = [0, 1, 2]"), tmp_path / "out"
-    with subprocess.Popen(
-        [sys.executable, "-m", "histocl", "bench", config, "--out", out]
-    ) as child:
-        while not list(out.glob("runs/*.json")) and child.poll() is None:
-            time.sleep(0.01)
-        child.kill()
-    early = {path: path.read_bytes() for path in out.glob("runs/*.json")}
-    assert 0 < len(early) < 6
-    resumed = histocl.benchmark(config, out)
-    assert {path: path.read_bytes() for path in early} == early
-    assert matrices(resumed) == matrices(histocl.benchmark(config, tmp_path / "unbroken"))
+    unbroken = histocl.benchmark(config, out)
+    lost, halved, *early = sorted(out.glob("runs/*.json"))
+    lost.unlink()
+    halved.write_bytes(halved.read_bytes()[:50])
+    stamps = [path.stat().st_mtime_ns for path in early]
+    assert matrices(histocl.benchmark(config, out)) == matrices(unbroken)
+    assert [path.stat().st_mtime_ns for path in early] == stamps
     histocl.benchmark(configure(cohort, tail="triage.ridge = 1"), out)
     assert len(list(out.glob("runs/*.json"))) == 7
     write_bag(cohort.file("lung-0-00"), bag("lung", "other", "features"))
@@ -102,9 +98,11 @@ def test_it_resumes_after_a_kill_and_reruns_only_what_changed(cohort, tmp_path):
 
 @pytest.mark.usefixtures("undrawn")
 def test_local_processes_and_a_dask_cluster_give_the_same_results(cohort, tmp_path):
+    cohort.write(cohort.of("lung"), "slides.csv")
     config = configure(cohort, HEAD + "seeds = [0, 1]")
     local = histocl.benchmark(config, tmp_path / "local", workers=2)
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options |= {"processes": False, "protocol": "tcp"}  # test_workers.py has a cluster of processes
     with LocalCluster(host="127.0.0.1", **options) as cluster, cluster.get_client() as client:
         remote = histocl.benchmark(config, tmp_path / "dask", scheduler=cluster.scheduler_address)
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)

@@ -20,7 +20,7 @@ def brief(monkeypatch):
     monkeypatch.setattr(story.Model, "learn", briefly)
 
 
-def test_the_demo_says_it_is_synthetic_and_its_hint_works(run, brief, encoder, tmp_path):
+def test_the_demo_says_it_is_synthetic_and_its_hint_works(run, brief, undrawn, encoder, tmp_path):
     result = run("demo", tmp_path / "a demo", "--encoder", encoder)
     assert result.code == 0
     assert all(word in result.out for word in ("synthetic", *story.TASKS, *story.METHODS))

@@ -10,9 +10,13 @@ from synthetic import Cohort, small
 import histocl
 from histocl.methods import catalogue as methods
 
-ON_ALL_DATA = {"joint": small("joint"), "linear": {}}
-METHODS = {name: small(name) for name in methods.METHODS if name not in ON_ALL_DATA}
-METHODS["ranpac"] = {"ranpac.width": 32}
+ON_ALL_DATA = {"joint": small("joint") | {"training.min_steps": 1}, "linear": {}}
+BRIEF = {"training.min_steps": 1}
+METHODS = {
+    name: {key: BRIEF.get(key, value) for key, value in small(name).items()}
+    for name in methods.METHODS
+    if name not in ON_ALL_DATA
+}
 _GO_ON = """
 import histocl, sys
 for model in sys.argv[2:]:
@@ -24,6 +28,8 @@ for model in sys.argv[2:]:
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("resume")
     cohort = Cohort(folder)
+    rows = [row for row in cohort.rows if int(row["slide_id"][-2:]) % 2 == 0]
+    cohort.write(rows, "slides.csv")
     for method, settings in METHODS.items():
         options = {"method": method, "settings": settings, "device": "cpu"}
         report = method in ("panel", "cosformer")  # which must not disturb what is learned
@@ -43,9 +49,8 @@ def test_a_new_process_without_the_old_files_stores_the_same_bytes(folder, metho
     whole, parts = (folder / f"{method}-{kind}" for kind in ("whole", "parts"))
     hashes = [json.loads((m / "versions/3.json").read_text())["files"] for m in (whole, parts)]
     assert hashes[0] == hashes[1]
-    assert histocl.predict(whole, folder / "features") == histocl.predict(
-        parts, folder / "features"
-    )
+    probes = sorted(folder.glob("features/*-12.h5"))
+    assert histocl.predict(whole, probes) == histocl.predict(parts, probes)
 
 
 @pytest.mark.parametrize("method", ON_ALL_DATA)

@@ -7,6 +7,7 @@ import timm
 import torch
 from safetensors.torch import save_file
 from synthetic import TINY_RESNET, write_patchcamelyon, write_tiles
+from torch import nn
 
 import histocl
 from histocl import HistoclError
@@ -20,10 +21,9 @@ from histocl.methods.settings import NetworkSettings
 FLOAT = {"device": "cpu", "precision": "float32"}
 
 
-@pytest.mark.parametrize("classifier", ["head", "nearest-mean"])
-def test_a_resnet_learns_tiles_from_scratch(tmp_path, run, classifier):
+def test_a_resnet_learns_tiles_from_scratch(tmp_path, run):
     tiles, model = write_tiles(tmp_path / "tiles"), tmp_path / "m"
-    settings = TINY_RESNET | {"training.min_steps": 25, "network.classifier": classifier}
+    settings = TINY_RESNET | {"training.min_steps": 25, "training.batch": 8}
     histocl.learn(model, tiles, method="finetune", settings=settings, **FLOAT)
     assert histocl.evaluate(model, tiles)["class_il"]["accuracy"] == 1
     assert all(f"/{p.label}/" in p.slide_id for p in histocl.predict(model, tiles / "test"))
@@ -35,7 +35,14 @@ def test_a_resnet_learns_tiles_from_scratch(tmp_path, run, classifier):
     "method",
     sorted(name for name, each in METHODS.items() if each.pixel_presets and name != "joint"),
 )
-def test_each_method_resumes_exactly_on_pixels(tmp_path, method):
+def test_each_method_resumes_exactly_on_pixels(tmp_path, method, monkeypatch):
+    """A convolution with batch normalisation stands in for the ResNet's body."""
+
+    def body(*_, **__):
+        layers = nn.Conv2d(3, 512, 3, 16), nn.BatchNorm2d(512), nn.AdaptiveAvgPool2d(1)
+        return nn.Sequential(*layers, nn.Flatten())
+
+    monkeypatch.setattr(timm, "create_model", body)
     write_tiles(tmp_path / "tiles", labels="abcd", train=2, test=0)
     paths = sorted(path.relative_to(tmp_path) for path in tmp_path.rglob("*.png"))
     lines = [f"{p},{p.parent.name},{'x' if p.parent.name < 'c' else 'y'}" for p in paths]

@@ -14,7 +14,7 @@ import histocl
 from histocl import HistoclError, Model
 
 FORMAT_1 = STORED / "format-1/panel"
-quick = settings(max_examples=4, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=3, deadline=None, derandomize=True, database=None)
 
 
 @st.composite

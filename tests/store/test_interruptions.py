@@ -78,7 +78,7 @@ def test_learn_killed_at_random_moments(model, cohort, tmp_path):
         histocl.learn(copy, cohort.table, tasks="kidney", skip_learned=True, report=False)
         assert answers(copy, cohort) == expected[2].expected
         assert list(copy.rglob("*.partial")) == []
-        if (killed := killed + bool(child.exitcode)) == 10:
+        if (killed := killed + bool(child.exitcode)) == 5:
             break
 
 

@@ -5,17 +5,25 @@ import shutil
 
 import pytest
 from filelock import FileLock
-from synthetic import snapshot
+from synthetic import Cohort, small, snapshot
 
 import histocl
 from histocl import HistoclError
 
 
-@pytest.fixture
-def grown(model, cohort):
-    """Versions 1 to 3: lung, kidney and cervix."""
+@pytest.fixture(scope="module")
+def _three_tasks(tmp_path_factory):
+    cohort = Cohort(tmp_path_factory.mktemp("three"))
+    model = cohort.folder / "model"
+    histocl.learn(model, cohort.table, tasks="lung", settings=small("panel"))
     histocl.learn(model, cohort.table, tasks=["kidney", "cervix"], report=False)
     return model
+
+
+@pytest.fixture
+def grown(_three_tasks, tmp_path):
+    """Versions 1 to 3: lung, kidney and cervix."""
+    return shutil.copytree(_three_tasks, tmp_path / "model")
 
 
 def history(model):

@@ -11,13 +11,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-import torch
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
 from histocl.base.errors import HistoclError, UsageError, counted
 from histocl.base.process import THREAD_COUNTS, exit_on_sigterm, usable_cores, user_set_threads
 from histocl.base.progress import log
-from histocl.base.runtime import Runtime, gpu_fault
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -35,6 +33,8 @@ class Workers:
     """
 
     def __init__(self, count: int | None, scheduler: str | None, device: str, precision: str):
+        from histocl.base.runtime import Runtime  # a worker needs torch only if its jobs do
+
         if count is not None and scheduler:
             raise UsageError("Pass either `scheduler=`, or `workers=`.")
         if count is not None and not (isinstance(count, int) and count > 0):
@@ -138,6 +138,10 @@ def _minutes_to_wait() -> float:
 
 def _working_gpus() -> list[str]:
     """As ``CUDA_VISIBLE_DEVICES`` names them."""
+    import torch
+
+    from histocl.base.runtime import gpu_fault
+
     named = os.environ.get("CUDA_VISIBLE_DEVICES")
     numbers = [n for n in range(torch.cuda.device_count()) if not gpu_fault(f"cuda:{n}")]
     return [named.split(",")[number] if named else str(number) for number in numbers]

@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import reduce
-from importlib.metadata import version as installed
+from functools import cache, reduce
+from importlib import metadata
 from typing import Self
 
 from histocl.base.errors import counted
@@ -131,7 +131,7 @@ class Trainer:
             version=version,
             parent=parent.version if parent else None,
             recipe=self.recipe.model_copy(update={"features": reduce(Fingerprint.completed, made)}),
-            libraries={name: installed(name) for name in _LIBRARIES},
+            libraries=_libraries(),
             kept=[(example.id, example.case) for example in self.learner.kept()],
             tasks=dict(self.tasks),
         )
@@ -189,6 +189,11 @@ def store_version(
     report |= {"action": action} if action else {}
     manifest = replace(manifest, held_back=bool(report["harmed"]))
     return folder.add(manifest, parts, (report, update_page(report)))
+
+
+@cache
+def _libraries() -> dict[str, str]:
+    return {name: metadata.version(name) for name in _LIBRARIES}
 
 
 def _now() -> str:

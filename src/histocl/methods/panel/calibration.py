@@ -10,6 +10,7 @@ from histocl.methods.learner import Tensors, take
 
 _STEPS = torch.linspace(-4, 2, 25, dtype=torch.float64)  # natural logarithms of a factor
 _PRIOR_FREEDOM = 3
+_SCORES_AT_ONCE = 1024
 
 
 class Calibration:
@@ -34,9 +35,9 @@ class Calibration:
         """
         slides = Counter(cases)
         weights = torch.tensor([slides[case] ** -0.5 for case in cases], dtype=torch.float64)
-        for point, factors in enumerate(self._grid):
-            logs = (scores.double() @ factors).log_softmax(1)
-            self.losses[point] -= logs.where(right, -torch.inf).logsumexp(1) @ weights
+        for rows in torch.arange(len(cases)).split(max(1, _SCORES_AT_ONCE // scores.shape[1])):
+            logs = (scores[rows].double() @ self._grid.T).log_softmax(1)
+            self.losses -= weights[rows] @ logs.where(right[rows, :, None], -torch.inf).logsumexp(1)
 
     def factors(self) -> Tensor:
         """``[F]``: the posterior's geometric mean."""
