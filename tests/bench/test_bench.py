@@ -137,7 +137,7 @@ def test_names_stay_text_and_the_page_needs_no_other_file(cohort, tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "<script>" not in page
     assert "=&lt;script&gt;" in page
-    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:", "#scen"}
+    assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}
     assert (tmp_path / "out/figures/scenario-1-scores.pdf").read_bytes().startswith(b"%PDF")
     drawing = ElementTree.parse(tmp_path / "out/figures/scenario-1-curves.svg")
     assert evil in "".join(text.strip() for text in drawing.getroot().itertext())

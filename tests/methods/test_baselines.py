@@ -66,7 +66,7 @@ def test_lwf_keeps_the_old_tasks_answers_on_the_new_slides():
 
 @pytest.mark.parametrize("method", ["lwf", "agem", "gdumb", "er", "er-ace", "joint", "separate"])
 def test_it_works_with_the_word_decoder(method):
-    model, classes = taught(method, ["lung", "kidney"], **WORDS, **LONGER | {"training__epochs": 2})
+    model, classes = taught(method, ["lung", "kidney"], **WORDS, **LONGER)
     assert scores(predictions(model, classes, "kidney")[1])["balanced_accuracy"] > 0.85
 
 
