@@ -394,3 +394,19 @@ def test_a_wrong_argument_is_named_before_any_work(
     assert done.code in (1, 2)
     assert value.partition("/")[0] in done.err
     assert not Path("f").exists()
+
+
+def test_a_lingering_reference_to_a_dataset_changes_no_byte(tmp_path, encoder, monkeypatch):
+    """Dask's profiler holds a worker's frames for a moment, and the datasets in them."""
+    slide, held, find = write_slide(tmp_path / "a.tiff"), [], h5py.Group.__getitem__
+    (plain,) = histocl.extract(slide, tmp_path / "plain", encoder=encoder)
+
+    def holding(group, name):
+        if name == "coords":
+            held.append(find(group, name))
+        return find(group, name)
+
+    monkeypatch.setattr(h5py.Group, "__getitem__", holding)
+    (other,) = histocl.extract(slide, tmp_path / "other", encoder=encoder)
+    assert held
+    assert other.path.read_bytes() == plain.path.read_bytes()

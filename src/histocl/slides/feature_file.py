@@ -55,6 +55,7 @@ class FeatureFile:
                 done += len(batch)
             for dataset in (coords, features):
                 dataset.resize(done, axis=0)
+                dataset.flush()  # or its last chunk would lie wherever the order of closing puts it
             file["blurred"] = blurred = np.concatenate(flags)
             quality = Quality.of(slide, tiling, blurred)
             self._describe(file, slide, tiling.side, quality)
