@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # In file order, since slow files of few tests would otherwise start last.
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+# What every change can break, without the tests that start processes or train each method.
+QUICK := tests/slides tests/ops/test_learn.py tests/ops/test_questions.py tests/ops/test_check.py \
+	tests/store/test_store.py tests/cli/test_cli.py tests/methods/test_panel_*.py tests/data \
+	tests/methods/test_equations.py tests/scoring tests/test_docs.py
 
 .PHONY: install demo test test-quick test-lowest lint
 
@@ -19,7 +23,7 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
 test-quick: install
-	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) $(QUICK)
 
 # Each library that pyproject.toml names, at the lowest version that it allows.
 test-lowest:
