@@ -193,7 +193,9 @@ METHODS = {
         tuned={"training.old_rate": 0.25},
         paper={"memory.selector": "herding-apart"},
     ),
-    "agem": _loop("strategies.agem:AveragedGem", paper={"memory.batch": 16}),
+    "agem": _loop(
+        "strategies.agem:AveragedGem", tuned={"training.old_rate": 0.1}, paper={"memory.batch": 16}
+    ),
     "cope": _loop(
         "strategies.cope:Cope",
         {**_BY_MEANS, "memory.selector": "balanced"},
