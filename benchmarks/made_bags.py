@@ -30,6 +30,6 @@ def write_cohort(folder: Path, slides: int, tiles: int, width: int, tasks: int =
         name, label = f"task{task}slide{number}", number % 2
         write_bag(folder / "features" / f"{name}.h5", tiles, width, task, label)
         split = "val" if number % 10 >= 8 else "train"
-        row = {"slide_id": name, "case_id": name, "task": f"t{task}"}
+        row = {"slide_id": name, "case_id": f"p{task}n{number}", "task": f"t{task}"}
         rows.append({**row, "label": "ab"[label], "split": split})
     return write_rows(folder / "slides.csv", rows)

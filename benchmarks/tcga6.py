@@ -94,9 +94,31 @@ def show(name: str, runs: list[dict[str, Any]]) -> None:
             f" calibration error {np.mean([run['calibration_error'][mode] for run in runs]):.3f},"
             f" unfamiliar {np.mean([run['unfamiliar'][mode] or 0 for run in runs]):.3f}"
         )
+    show_accepted(runs)
     sizes = runs[0]["bytes"]
     needed = sum(n for part, n in sizes.items() if not part.startswith(("sums", "strategy")))
     print(f"  {sum(sizes.values()) / 1e6:.1f} MB, of which prediction reads {needed / 1e6:.1f}")
+
+
+def show_accepted(runs: list[dict[str, Any]]) -> None:
+    """The share accepted and its error, over all folds' rows: for each true class, and in all."""
+    rows = [
+        (
+            mode,
+            f"{task}/{label}",
+            own["task_il"]["classes"][label]["count"],
+            each["count"],
+            each["count"] * (each["error"] or 0),
+        )
+        for run in runs
+        for task, own in run["tasks"].items()
+        for mode, found in (("not told", own["accepted"]["not_told"]), ("told", own["accepted"]))
+        for label, each in found["classes"].items()
+    ]
+    counts = pd.DataFrame(rows, columns=["mode", "class", "rows", "accepted", "wrong"])
+    sums = pd.concat([counts, counts.assign(**{"class": "all"})]).groupby(["class", "mode"]).sum()
+    shares = {"accepted": sums.accepted / sums.rows, "wrong": sums.wrong / sums.accepted}
+    print(pd.DataFrame(shares).unstack().mul(100).round(1).to_string())
 
 
 def main() -> None:

@@ -53,12 +53,14 @@ PROBES = {name: b for task in TASKS for name, b in data(task, "probe", 2).bags.i
 
 
 def answers(model, task=None):
-    """Each probe's probabilities, in columns sorted by name."""
+    """Each probe's probabilities, decision and strangeness, in columns sorted by name."""
     own = pd.DataFrame({"slide_id": list(PROBES), "case_id": [f"P-{name}" for name in PROBES]})
     found = model.predict(PROBES, task=task, patients=own)
     found["slide_id"] = found.slide_id.str.removeprefix("P-")
     assert "error" not in set(found.status)
-    return found.set_index(["slide_id", "task"]).iloc[:, 3:].sort_index(axis=1).sort_index()
+    found = found.assign(decision=found.decision == "accept").drop(columns=["version", "error"])
+    numbers = found.set_index(["slide_id", "task"]).iloc[:, 3:].astype(float)
+    return numbers.sort_index(axis=1).sort_index()
 
 
 def assert_same(one, other, task=None):

@@ -18,6 +18,7 @@ from .model import (
     prune,
     rename,
     rollback,
+    threshold,
     verify,
 )
 from .ops.forgetting import Forgetting
@@ -53,5 +54,6 @@ __all__ = [
     "rename",
     "rollback",
     "stain",
+    "threshold",
     "verify",
 ]

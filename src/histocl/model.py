@@ -23,6 +23,7 @@ from histocl.ops.options import (
     InputOptions,
     LearnOptions,
     PredictOptions,
+    ThresholdOptions,
 )
 from histocl.store.folder import ModelFolder
 
@@ -84,7 +85,9 @@ class Model:
         The task: ``target`` is "class", "number" or "survival". ``group`` names a task or group
         that is asked of the same slides, or a new name to keep the task apart. ``by_patient`` makes
         one case of a patient's slides. ``sensitivity`` or ``specificity`` sets the threshold for
-        the class ``positive``. A task remembers all of these. ``replace`` teaches it afresh.
+        the class ``positive``. ``max_error`` is the share of accepted answers that may be wrong,
+        0.05 by default. A task remembers all of these.
+        ``replace`` teaches it afresh.
 
         The model: ``method`` (by default "panel"; or the path of a strategy's file), ``preset``,
         ``seed`` and the dotted ``settings`` are fixed when the model is created.
@@ -92,7 +95,8 @@ class Model:
         The ``report`` of each update scores the test rows of the table and of the tables in
         ``check_on``, which may be (task, table) pairs. An update that costs an old task a large
         loss beyond doubt, or any loss above the fraction ``max_drop``, is stored but not made
-        current, and raises `HeldBack`. A ``max_drop`` of 1 accepts every update.
+        current, and raises `HeldBack`. So is one whose labels contradict the model far more than
+        its track record explains. A ``max_drop`` of 1 accepts every update.
 
         To go on regardless: ``skip_missing`` leaves out rows without a file or a split, and
         ``skip_learned`` those that the task has learned. ``allow_leaks`` accepts a patient or a
@@ -151,7 +155,8 @@ class Model:
         ``rows`` is a DataFrame of each row's truth and answers, which ``out`` writes as CSV.
         ``report`` is an HTML file to write. ``by`` names columns, such as a site, for each of whose
         values the scores are given too. ``predictive_values`` adds each class's PPV, NPV and
-        average precision. The other arguments are those of `learn`.
+        average precision. ``keep`` is a name under which the scores go on the model's card. The
+        other arguments are those of `learn`.
         """
         from histocl.ops.evaluation import Evaluator
 
@@ -213,6 +218,19 @@ class Model:
         from histocl.ops.repair import rename
 
         return rename(self._open, old, new, Checks(check_on, features))
+
+    @takes_fields_of(ThresholdOptions)
+    def threshold(self, options: ThresholdOptions) -> int:
+        """Make a version in which a ``task`` decides otherwise, and return its number.
+
+        The threshold of the class ``positive`` is solved from the track record for a
+        ``sensitivity`` or a ``specificity``, again after every update. ``pin`` keeps it where it
+        is, ``probability`` pins it at that value, and with ``remove`` the likelier class answers.
+        ``max_error`` is as for `learn`, and ``check_on`` and ``features`` are as for `drop`.
+        """
+        from histocl.ops.thresholds import threshold
+
+        return threshold(self._open, options)
 
     def forget(
         self,
@@ -319,6 +337,7 @@ info = on_folder(_open, Model.info)
 rollback = on_folder(_open, Model.rollback)
 drop = on_folder(_open, Model.drop)
 rename = on_folder(_open, Model.rename)
+threshold = on_folder(_open, Model.threshold)
 forget = on_folder(_open, Model.forget)
 export = on_folder(_open, Model.export)
 prune = on_folder(_open, Model.prune)

@@ -222,7 +222,7 @@ def answers(right, cases):
     count = len(right)
     unknown = np.full(count, np.nan)
     rows = np.arange(count), np.array(cases), np.zeros(count, int), np.zeros((count, 0))
-    found = Answers(*rows, 1 - np.array(right, int), np.ones((count, 2)), unknown, unknown)
+    found = Answers(*rows, 1 - np.array(right, int), np.ones((count, 2)), *[unknown] * 4)
     return [Part(0, "class", dict.fromkeys(MODES, found), np.array(["a", "b", ""]))]
 
 

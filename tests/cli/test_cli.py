@@ -78,12 +78,12 @@ def test_predictions_have_a_column_per_class_and_obey_the_task(run, model, cohor
     done = run("predict", model, file)
     assert done.out.splitlines()[0] == (
         "slide_id,task,label,probability,status,lung/adenocarcinoma,lung/squamous cell carcinoma,"
-        "cervix/adenocarcinoma,cervix/squamous cell carcinoma"
+        "cervix/adenocarcinoma,cervix/squamous cell carcinoma,decision,strangeness,version,error"
     )
     (row,) = rows_of(done.out)
     assert list(row.values())[:3] == ["lung-1-12", "lung", "squamous cell carcinoma"]
     assert row["probability"] == row["lung/squamous cell carcinoma"]
-    assert sum(map(float, list(row.values())[5:])) == pytest.approx(1, abs=1e-4)
+    assert sum(map(float, list(row.values())[5:9])) == pytest.approx(1, abs=1e-4)
     (told,) = rows_of(run("predict", model, file, "--task", "Cervix").out)
     assert (told["task"], told["lung/adenocarcinoma"], told["status"]) == (
         "cervix",

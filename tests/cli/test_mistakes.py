@@ -33,6 +33,7 @@ def sound_calls(encoder):
         "evaluate": {"model": "model", **table},
         "info": {"model": "model"},
         "rollback": {"model": "model", "version": "1", "--task": "lung"},
+        "threshold": {"model": "model", "task": "lung", "--positive": "adenocarcinoma"},
         "drop": {"model": "model", "task": "kidney"},
         "rename": {"model": "model", "old": "lung", "new": "chest"},
         "forget": {"model": "model", "--case": "p-lung-0-00", "--erase": None, "--dry-run": None},

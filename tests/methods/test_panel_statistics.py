@@ -45,9 +45,19 @@ def test_sums_are_those_of_all_rows_however_they_were_cut_and_stored(late):
     np.testing.assert_allclose(sums.covariance(), blocks, atol=5e-5)
 
 
-def test_without_ridge_or_corrections_triage_is_linear_discriminant_analysis():
+def test_rows_that_are_taken_out_leave_the_sums_of_the_others():
     rows, labels = sample(30, 30, 30)
-    found = discriminant(summed(rows, labels), NO_SITES, 1e-9, pure=False)(rows).softmax(1)
+    sums, gone = summed(rows, labels, views=2), torch.arange(90) % 4 == 0
+    sums.add(rows[gone], labels[gone], -1)
+    expected = summed(rows[~gone], labels[~gone], views=2)
+    for name in ("counts", "means", "scatter"):
+        torch.testing.assert_close(getattr(sums, name), getattr(expected, name), atol=1e-4, rtol=0)
+
+
+def test_without_ridge_or_corrections_triage_is_linear_discriminant_analysis(monkeypatch):
+    monkeypatch.setattr(solving, "LEAST_RIDGE", 0)
+    rows, labels = sample(30, 30, 30)
+    found = discriminant(summed(rows, labels), NO_SITES, [1e-9], pure=False).linear(rows).softmax(1)
     peer = LinearDiscriminantAnalysis(solver="lsqr").fit(rows.double(), labels)
     np.testing.assert_allclose(found, peer.predict_proba(rows.double()), atol=1e-3)
 
@@ -55,7 +65,9 @@ def test_without_ridge_or_corrections_triage_is_linear_discriminant_analysis():
 def test_the_router_adds_a_balanced_ridge_regression_to_the_discriminant():
     rows, labels = sample(30, 30, 30)
     sums = summed(rows, labels)
-    routed, plain = (discriminant(sums, NO_SITES, 0.5, False, each)(rows) for each in (True, False))
+    routed, plain = (
+        discriminant(sums, NO_SITES, [0.5], False, each).linear(rows) for each in (True, False)
+    )
     peer = Ridge(0.5 * 90 * float(rows.var(0, correction=0).mean()))
     expected = peer.fit(rows.double(), np.eye(3)[labels]).predict(rows.double()) - 1 / 3
     np.testing.assert_allclose(routed - 0.15 * plain, 1.8 * 3 * expected, atol=1e-3)
@@ -66,7 +78,7 @@ def test_a_regression_equals_scikit_learns_with_the_sites_as_rows_that_must_scor
     rows -= rows.mean(0)
     responses = rows[:, 0] + torch.randn(50)
     sums = summed(rows, torch.zeros(50, dtype=torch.long))
-    found = ridge_regression(sums, responses @ rows / 50, sites, 0.7)
+    found, _ = ridge_regression(sums, responses @ rows / 50, sites, [0.7])
     peer = Ridge(0.7 * 50 * float(rows.square().mean()), fit_intercept=False)
     peer.fit(torch.cat([rows, 50**0.5 * sites]), torch.cat([responses, torch.zeros(2)]))
     np.testing.assert_allclose(found, peer.coef_, atol=1e-5)
@@ -86,8 +98,7 @@ def test_the_chosen_ridge_follows_the_marginal_likelihood_of_the_rows_themselves
         logs.append(solving._EVIDENCE * multivariate_normal(cov=noise * shape).logpdf(y) + prior)
     ridge = float((torch.stack(logs).softmax(0) @ solving._RIDGES.log()).exp())
     given = summed(rows, torch.zeros(count, dtype=torch.long)), responses @ rows / count, rows[:0]
-    chosen, expected = ridge_regression(*given, None), ridge_regression(*given, ridge)
-    torch.testing.assert_close(chosen, expected, rtol=1e-3, atol=1e-6)
+    assert ridge_regression(*given, [None])[1] == pytest.approx([ridge], rel=1e-3)
 
 
 def test_with_more_features_than_slides_scores_are_log_odds_and_a_rare_class_is_not_slighted():
@@ -96,7 +107,9 @@ def test_with_more_features_than_slides_scores_are_log_odds_and_a_rare_class_is_
         return torch.randn(len(labels), 300) + 0.17 * labels[:, None], labels
 
     rows, labels = draw(4000, 4000)
-    fitted = [discriminant(summed(*draw(150, 25)), rows[:0], 0.3, pure=True) for _ in range(8)]
+    fitted = [
+        discriminant(summed(*draw(150, 25)), rows[:0], [0.3], pure=True).linear for _ in range(8)
+    ]
     found = torch.cat([(USUAL_FACTOR * each(rows)).softmax(1) for each in fitted])
     assert found.argmax(1).numpy().mean() == pytest.approx(0.5, abs=0.06)
     accuracy = (found.argmax(1) == labels.repeat(8)).numpy().mean()

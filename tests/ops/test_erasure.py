@@ -167,8 +167,8 @@ def test_an_erasure_keeps_a_merged_tasks_seed_and_a_renamed_labels_place():
 
 
 def test_no_threshold_outlives_the_patient_that_it_rested_on():
-    lung = data("lung").having(split=(["val"] + ["train"] * 9) * 2)
-    model = teach(lung, positive="adenocarcinoma", sensitivity=0.5)
+    lung = data("lung", count=9)
+    model = teach(lung, positive="adenocarcinoma", sensitivity=0.9)
     model.forget("P-lung-a-ade-00", erase=True, features=lung.bags)
     assert model.info()["tasks"]["lung"]["operating_point"]["threshold"] is None
 

@@ -90,7 +90,11 @@ def outcome(root):
             assert (model.verify(), model.verify().unchecked) == ({}, [])
             named = any(GONE.encode() in (top / name).read_bytes() for name in snapshot(top))
             marks = head["forgotten"], len(head["erased"]), sorted(head["task_ids"])
-            found[top.name] = model.predict(PROBE).round(4).to_csv(), named, marks
+            found[top.name] = (
+                model.predict(PROBE).drop(columns="version").round(4).to_csv(),
+                named,
+                marks,
+            )
         else:
             files = snapshot(top) if top.is_dir() else {top.name: top.read_bytes()}
             timed = (

@@ -31,7 +31,7 @@ def test_a_patient_who_changes_sides_between_tasks_is_named():
     assert "from the validation rows of another task" in found["p1",]
 
 
-@pytest.mark.parametrize(("method", "task"), [("panel", "lung"), ("finetune", "cervix")])
+@pytest.mark.parametrize(("method", "task"), [("separate", "lung"), ("finetune", "cervix")])
 def test_our_own_draw_keeps_patients_on_their_side(method, task):
     first = with_split(data("lung").having(case_id=range(20)), (3, 4, 13, 14))
     again = data(task, "b").having(case_id=range(20)) + data(task, "c", 20)
@@ -43,7 +43,8 @@ def test_our_own_draw_keeps_patients_on_their_side(method, task):
 
 
 def test_independent_tasks_agree_on_the_sides_without_knowing_each_other():
-    model = teach(*(data(task, count=60).having(case_id=range(120)) for task in ("lung", "cervix")))
+    tasks = (data(task, count=60).having(case_id=range(120)) for task in ("lung", "cervix"))
+    model = teach(*tasks, method="separate", settings=small("separate"))
     assert sides(model, 0) == sides(model, 1)
     assert 10 <= len(sides(model, 0)[1]) <= 28
 

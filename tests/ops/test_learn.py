@@ -143,7 +143,7 @@ def test_a_later_class_and_more_cases_join_their_task(cohort, tmp_path, method):
 def test_thin_classes_are_named_before_training(cohort, tmp_path, caplog):
     absent = {("chromophobe", "train"), ("papillary", "val")}
     rows = [row for row in cohort.of("kidney") if (row["label"], row["split"]) not in absent]
-    histocl.learn(tmp_path / "m", cohort.write(rows), **SMALL)
+    histocl.learn(tmp_path / "m", cohort.write(rows), method="linear")
     assert "no training row has chromophobe" in caplog.text
     assert "no validation row has papillary" in caplog.text
 

@@ -116,8 +116,10 @@ def test_an_export_answers_alike_and_holds_no_patient(cohort, tmp_path, method):
     )
     assert histocl.evaluate(out, cohort.table) == histocl.evaluate(model, cohort.table, version=2)
     assert histocl.info(out)["tasks"] == histocl.info(model, version=2)["tasks"]
+    assert histocl.info(out)["hash"] == histocl.info(model, version=2)["hash"]
     assert "| kidney | chromophobe (8); clear cell (8); papillary (8) | 24 |" in card
-    assert "| lung | 8 test rows | 8 |" in card
+    assert "| kidney | 12 test rows | 12 |" in card
+    assert "8 test rows" not in card
     for name in (row["slide_id"] for row in cohort.rows[:75]):
         assert holders(out, name.encode()) + holders(out, tiles_of(cohort, name)[0]) == []
     names = [name for path in out.glob("tensors/*") for name in load_file(path)]

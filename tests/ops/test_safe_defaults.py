@@ -134,11 +134,11 @@ def test_the_gates_rule(mode, change, interval, patients, limit, held):
 
 def test_a_tasks_own_measure_is_guarded_unless_the_user_moves_its_threshold():
     test = wide("test", 40).having(split="test")
-    model = teach(wide(), **MARKER, positive="+", sensitivity=0.8)
-    # Its validation rows are the plainest positives, so the threshold rises.
-    later = wide("bb", 40)
+    model = teach(wide(count=20), **MARKER, positive="+", sensitivity=0.8)
+    # Only its plainest slides are called positive, so the threshold rises.
+    later = wide("bb", 300)
     plain = later.frame.purity > later.frame.purity.quantile(0.85)
-    later = later.having(split=np.where(plain, "val", "train"))
+    later = later.having(split="train", marker=np.where(plain, "+", "-"))
     with pytest.raises(HeldBack):
         teach(later + test, model=model, report=True, max_drop=0.2, **MARKER)
     (loss, *_) = (report := model.info(version=2)["report"])["losses"]
@@ -212,13 +212,16 @@ def test_an_operating_point_needs_enough_patients(measure, wanted, needed):
         cases = [f"{n // 25}-{n % 25 % patients}-{side}" for n, side in enumerate(sides)]
         return whole.having(case_id=cases)
 
-    point = {"positive": "adenocarcinoma", measure: wanted}
+    point = {"positive": "adenocarcinoma", measure: wanted, "method": "linear", "settings": {}}
     with pytest.raises(HistoclError, match=f"at least {needed} patients .* there are {needed - 1}"):
         teach(update(needed - 1), **point)
     model = teach(update(needed), **point)
-    chosen = model.info()["tasks"]["lung"]["operating_point"]
-    teach(data("lung", "week"), model=model, **point)
-    assert model.info()["tasks"]["lung"]["operating_point"] == chosen
+    assert model.info()["tasks"]["lung"]["operating_point"]["patients"] == needed
+    point |= {"method": "panel", "settings": TINY}
+    with pytest.raises(HistoclError, match=f"in the track record, and there are {needed - 1}"):
+        teach(data("lung", count=needed - 1), **point)
+    model = teach(data("lung", count=needed), **point)
+    assert model.info()["tasks"]["lung"]["operating_point"]["patients"] == needed
     with pytest.raises(HistoclError, match="would lose its threshold"):
         teach(data("lung", "new", labels=["carcinoid"]), model=model)
     with pytest.raises(HistoclError, match="below 1"):
@@ -389,9 +392,9 @@ def test_check_finds_what_learn_refuses(lung, options):
 
 def test_check_takes_learns_options_on_the_command_line(cohort, run):
     point = "--task", "lung", "--positive", "adenocarcinoma", "--sensitivity"
-    assert run("check", cohort.table, *point, "0.7", "--by-patient", "--group", "x").code == 0
-    refused = run("check", cohort.table, *point, "0.8")
-    assert (refused.code, "at least 4 patients" in refused.out) == (1, True)
+    assert run("check", cohort.table, *point, "0.9", "--by-patient", "--group", "x").code == 0
+    refused = run("check", cohort.table, *point, "0.95")
+    assert (refused.code, "at least 19 patients" in refused.out) == (1, True)
 
 
 def test_the_stated_limits_are_problems(lung, monkeypatch):

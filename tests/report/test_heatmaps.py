@@ -40,7 +40,9 @@ def models(tmp_path_factory, encoder):
     histocl.extract(folder / "s", folder / "features", encoder=encoder)
     table = write_table(folder / "t.csv", rows)
     for method in ("panel", "cosformer", "finetune"):
-        longer = {"specialist.rounds": 30} if method == "panel" else {"training.min_steps": 20}
+        # With six tiles a slide, the usual cost of attention would leave the lesion's map faint.
+        sharp = {"specialist.rounds": 30, "specialist.focus_cost": 0.01}
+        longer = sharp if method == "panel" else {"training.min_steps": 20}
         histocl.learn(folder / method, table, method=method, settings=small(method) | longer)
     return folder
 

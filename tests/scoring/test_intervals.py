@@ -45,7 +45,9 @@ def test_a_patient_has_one_answer_for_each_true_class():
     probabilities, cases = np.stack([first, 1 - first], 1), np.array(list("pppqq"))
     truth, no_outcomes = np.array([0, 0, 0, 0, 1]), np.zeros((5, 0))
     answers = probabilities.argmax(1), probabilities, first
-    slides = Answers(np.arange(5), cases, truth, no_outcomes, *answers, 10 * first)
+    slides = Answers(
+        np.arange(5), cases, truth, no_outcomes, *answers, 10 * first, first > 0, first
+    )
     found = slides.by_patient(Predictor(None, Classes()))
     assert list(zip(found.cases, found.truth, found.choices, strict=True)) == [
         ("p", 0, 1),

@@ -88,7 +88,7 @@ def test_stored_questions_and_exports_answer_merge_and_are_repaired(stored, tmp_
     north, south = (histocl.Model(folder / n, precision="float32") for n in ("north", "south"))
     assert (north.verify(), south.verify()) == ({}, {})
     expected, found = pd.read_csv(folder / "north.csv"), every_answer(north, probes)
-    assert list(found) == list(expected)
+    assert list(found)[: expected.shape[1]] == list(expected)
     assert list(found.label.fillna("")) == list(expected.label.fillna(""))
     numbers = expected.select_dtypes("number")
     pd.testing.assert_frame_equal(found[list(numbers)], numbers, atol=1e-3, check_dtype=False)

@@ -15,7 +15,14 @@ from histocl.base.errors import HistoclError, UsageError, listing
 from histocl.bench.config import Config, Scenario, Variant
 from histocl.bench.scenarios import Stage, cut
 from histocl.bench.study import Files, Study
-from histocl.methods.catalogue import PRESETS, find_method, is_file, learns_pixels, resolve_settings
+from histocl.methods.catalogue import (
+    PANEL,
+    PRESETS,
+    find_method,
+    is_file,
+    learns_pixels,
+    resolve_settings,
+)
 from histocl.methods.settings import Changes, pixel_side
 from histocl.ops.opened import DEFAULT_TILE_ENCODER
 
@@ -103,21 +110,23 @@ def plan_jobs(
             )
             first = not any((cell.scenario, cell.method) == (section, name) for cell in jobs)
             cell = Cell(section, name, split.name, seed)
+            tries, own = list(_tries(config, scenario, name, method, preset, pixels)), stages
+            # As in `learn`, the panel sets no row aside, unless its tries must be compared on some.
+            if method == PANEL and not (tries[1:] or scenario.volume):
+                own = [stage.all_learned(study.set_aside(split, seed)) for stage in stages]
             job = partial(
                 Job,
                 method=method,
                 preset=preset,
                 encoder=encoder,
-                stages=stages,
+                stages=own,
                 part=scenario.part,
                 files=study.files,
                 with_map=first and len(stages) > 1,
                 device=device,
                 precision=precision,
             )
-            jobs[cell] = [
-                job(cell, *each) for each in _tries(config, scenario, name, method, preset, pixels)
-            ]
+            jobs[cell] = [job(cell, *each) for each in tries]
             unused -= jobs[cell][0].settings.keys()
     if unused:
         raise HistoclError(f"No method here has the setting {listing(sorted(unused))}.")

@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,6 +30,14 @@ class Stage:
     def of(self, split: str) -> list[Row]:
         """The rows of one split."""
         return [row for row in self.rows if row.split == split]
+
+    def all_learned(self, tasks: Collection[str]) -> "Stage":
+        """With these tasks' validation rows as training rows."""
+        moved = (
+            replace(r, split="train") if r.split == "val" and r.task in tasks else r
+            for r in self.rows
+        )
+        return replace(self, rows=tuple(moved))
 
 
 def cut(

@@ -178,6 +178,14 @@ class Study:
         raise_or_warn(near_twins({row.domain for row in found}, "domains", column or "data"))
         return found, declared
 
+    def set_aside(self, split: Split, seed: int) -> set[str]:
+        """The tasks whose validation rows were drawn from training rows that are all in use."""
+        planned = self._planned(split, seed)[0]
+        whole = (
+            (p.task.name, p.drawn and not (d.per_class or d.equal_classes)) for d, _, p in planned
+        )
+        return {plan.task.name for *_, plan in planned} - {name for name, own in whole if not own}
+
     def _plan(self, split: Split, seed: int) -> tuple[list[tuple[Data, Cohort, Plan]], Classes]:
         found, drawn, tasks = [], dict[str, str](), dict[str, Task]()
         for each in self._sets:

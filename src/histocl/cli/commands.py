@@ -99,27 +99,37 @@ def learn(model: Path, **options: Any) -> None:
     option("task", list[str], "NAME", "Answer this task only. Repeatable."),
     option("patients", Path, "TABLE", "One answer for each patient of this table of slides."),
     option("case_column", str, "COL", "The patients' column of --patients."),
-    option("out", Path, "FILE", "Write the CSV here, not to the screen."),
+    option("out", Path, "FILE", "Write the answers here, not to the screen."),
+    flag("as_json", "Give JSON, with the hash of the model.", spelled="--json"),
     option("heatmaps", Path, "DIR", "Write heatmaps, QuPath overlays and a viewer here."),
     flag("no_deep_zoom", "Spare the viewer the slides' full detail."),
     option("mpp", float, "X", "The scale to tile at, if the tasks differ."),
     *(*o.SLIDES, o.ALLOW_SHIFT, o.FEATURE_KEY, o.MOVED_ENCODER, o.VERSION, *o.HARDWARE),
 )
-def predict(model: Path, out: Path | None, device: str, precision: str, **options: Any) -> None:
-    """Give each input's answers and probabilities, as CSV."""
-    from histocl.data.tables.write import csv_text, refuse_other_file, write_csv
+def predict(
+    model: Path, out: Path | None, as_json: bool, device: str, precision: str, **options: Any
+) -> None:
+    """Give each input's answers, probabilities and decision, as CSV."""
+    from histocl.base.writing import write_text
+    from histocl.data.tables.write import csv_text, refuse_other_file
     from histocl.ops.opened import OpenModel
     from histocl.ops.options import PredictOptions
-    from histocl.ops.prediction import COLUMNS, prediction_table
+    from histocl.ops.prediction import COLUMNS, prediction_json, prediction_table
 
-    refuse_other_file(out, COLUMNS)
-    table = prediction_table(OpenModel(model, device, precision), PredictOptions(**options))
-    if out:
-        write_csv(out.resolve(), table)
-        log.info("Wrote %s to %s.", counted(len(table) - 1, "row"), out)
+    refuse_other_file(out, ['{\n  "model_hash"'] if as_json else COLUMNS)
+    opened, chosen = OpenModel(model, device, precision), PredictOptions(**options)
+    if as_json:
+        found = prediction_json(opened, chosen)
+        text, statuses = json.dumps(found, indent=2) + "\n", [a["status"] for a in found["answers"]]
     else:
-        sys.stdout.write(csv_text(table))
-    raise typer.Exit(int(any(row[COLUMNS.index("status")] == "error" for row in table)))
+        table = prediction_table(opened, chosen)
+        text, statuses = csv_text(table), [row[COLUMNS.index("status")] for row in table[1:]]
+    if out:
+        write_text(out.resolve(), text)
+        log.info("Wrote %s to %s.", counted(len(statuses), "row"), out)
+    else:
+        sys.stdout.write(text)
+    raise typer.Exit(int("error" in statuses))
 
 
 @takes(
@@ -128,6 +138,7 @@ def predict(model: Path, out: Path | None, device: str, precision: str, **option
     flag("predictive_values", "Add each class's PPV and NPV."),
     option("out", Path, "FILE.csv", "Write each row's truth and answers here."),
     option("report", Path, "FILE.html", "Write a page with the curves here."),
+    option("keep", str, "NAME", "Put the scores on the model's card, under this name."),
     flag("allow_leaks", "Score learned patients too, and mark the result."),
     *o.HARDWARE,
 )
@@ -160,6 +171,18 @@ def rollback(model: Path, **options: Any) -> None:
     """Make any stored version current. Nothing is deleted, and the next update starts from it."""
     new = histocl.rollback(model, **options)
     show_learning(model, [new] if new else [])
+
+
+@takes(
+    *(o.MODEL, argument("task", str, "TASK"), *o.DECIDING),
+    option("probability", float, "X", "Pin the threshold at this probability.", panel="The task"),
+    flag("pin", "Keep the threshold where it is through later updates.", panel="The task"),
+    flag("remove", "Answer with the likelier class again.", panel="The task"),
+    *o.CHECKS,
+)
+def threshold(model: Path, **options: Any) -> None:
+    """Set, change or pin a task's threshold, or the error that it accepts, without teaching it."""
+    show_learning(model, [histocl.threshold(model, **options)])
 
 
 @takes(o.MODEL, argument("task", str, "TASK"), *o.CHECKS)
@@ -308,7 +331,7 @@ def _root(
 _GROUPS: dict[str, list[o.Command]] = {
     "Prepare": [demo, extract, encoders, check],
     "Learn and use": [learn, predict, evaluate],
-    "Look after a model": [info, rollback, drop, rename, forget, prune, verify],
+    "Look after a model": [info, threshold, rollback, drop, rename, forget, prune, verify],
     "Share a model": [export, merge],
     "Compare methods": [bench, stain],
 }

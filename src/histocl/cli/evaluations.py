@@ -25,6 +25,7 @@ def show_evaluation(evaluation: Figures) -> None:
     for task, found in tasks.items():
         if task not in classed:
             _show_values(task, found)
+    _show_accepted(tasks)
     for task, found in tasks.items():
         for column, groups in found.get("by", {}).items():
             _show_groups(task, column, groups)
@@ -74,6 +75,11 @@ def _show_predictive_values(tasks: Figures) -> None:
     for task, found in tasks.items():
         if "operating_point" in found:
             say(f"{task}: the answer is {wording.operating_point(found['operating_point'])}.")
+
+
+def _show_accepted(tasks: Figures) -> None:
+    print("\nAccepted answers, by the true class:")
+    show_table(["", *MODE_TITLES.values()], wording.accepted_rows(tasks), left=3)
 
 
 def _show_values(task: str, found: Figures) -> None:

@@ -14,6 +14,8 @@ from histocl.report import wording
 if TYPE_CHECKING:
     from histocl import Forgetting, Problem
 
+_MOST_PARTS = 3
+
 
 def show_problems(problems: Sequence["Problem"]) -> None:
     """Each problem. An error's ids are all listed, since each needs mending."""
@@ -35,12 +37,17 @@ def show_learning(model: Path, versions: Sequence[int]) -> None:
         if found["report"]:
             say(*wording.report_summary(found["report"]))
         if update["train"] and update["action"] != "merge":
+            val = f" and {update['val']} validated" if update["val"] else ""
             say(
-                f"Version {version}: {update['task']}, {update['train']} trained and"
-                f" {update['val']} validated, in {update['seconds']:.0f} s."
+                f"Version {version}: {update['task']}, {update['train']} trained{val}, in"
+                f" {update['seconds']:.0f} s."
             )
-            if point := found["tasks"].get(update["task"], {}).get("operating_point"):
+        task = found["tasks"].get(update["task"])
+        if task and update["action"] in (None, "replace", "threshold"):
+            if point := task["operating_point"]:
                 say(f"The answer is {wording.operating_point(point)}.")
+            if update["action"] == "threshold":
+                say(*wording.record_summary(task["record"]))
         if found["report"]:
             _show_report(found["report"], model / "reports" / f"{version}.html")
     show_standing(model)
@@ -76,7 +83,7 @@ def _show_report(report: Mapping[str, Any], page: Path) -> None:
         say(*wording.MODES_EXPLAINED)
     if changed := list(dict.fromkeys(change["id"] for change in report["changed"])):
         say(f"The answer changed for {counted(len(changed), 'row')}: {listing(changed, 3)}.")
-    if rows:
+    if rows or report["harmed"]:
         say(f"The report is {page}.")
     print()
 
@@ -94,6 +101,7 @@ def show_info(info: Mapping[str, Any]) -> None:
     else:
         encoder = made["encoder"] or "not recorded"
         say(f"Learns {info['inputs']}: features of width {made['width']}, encoder {encoder}")
+    say(f"Hash: {info['hash']}")
     own, whole = sum(info["bytes"].values()) / 1e6, info["folder_bytes"] / 1e6
     print(f"Size: {own:.1f} MB; the whole folder, {whole:.1f} MB\n")
     rows = []
@@ -102,11 +110,37 @@ def show_info(info: Mapping[str, Any]) -> None:
         scale = found["scale"] and "{tile} px at {mpp:.3g} µm/px".format(**found["scale"])
         rows.append([task, labels, scale or "not recorded", found["cases"]])
     show_table(["task", "classes (examples)", "tiles", "patients"], rows, left=3)
+    _show_records(info["tasks"])
     print()
     _show_history(info)
     print("\nPatient data in the folder:")
     for line in _patient_data(info):
         say(f"- {line}")
+
+
+def _show_records(tasks: Mapping[str, Any]) -> None:
+    """Each task's record, its latest updates and largest sites, and its kept evaluations."""
+    rows = []
+    for task, found in tasks.items():
+        record, parts = found["record"], dict[str, Any]()
+        if record["updates"][1:]:
+            parts |= {f"version {own['version']}": own for own in record["updates"][-_MOST_PARTS:]}
+        if len(record["sites"]) > 1:
+            parts |= {f"site {name}": own for name, own in [*record["sites"].items()][:_MOST_PARTS]}
+        parts |= {wording.kept_title(own): own for own in found["evaluations"]}
+        for title, own in {
+            task: record,
+            **{f"  {name}": own for name, own in parts.items()},
+        }.items():
+            taken = wording.acceptance(own["accepted"]) if "accepted" in own else ""
+            rows.append([title, wording.record_score(own), taken, own["patients"]])
+    print()
+    say(
+        f"{wording.RECORD_EXPLAINED} Here are its latest updates and largest sites; --json has all."
+    )
+    show_table(
+        ["track record", "score, with its 95% interval", "accepted", "patients"], rows, left=3
+    )
 
 
 def _show_history(info: Mapping[str, Any]) -> None:
@@ -123,6 +157,11 @@ def _show_history(info: Mapping[str, Any]) -> None:
         task = f"{each['action']} {each['task']}" if each.get("action") else each["task"]
         rows.append([number, each["parent"] or "", state, each["created"][:10], task, *sizes])
     show_table(["version", "parent", "", "date", "task", "train", "val", "seconds"], rows, left=5)
+    print()
+    spells = (
+        [s["version"], s["from"] or "not recorded", s["until"] or "now"] for s in info["history"]
+    )
+    show_table(["current version", "from", "until"], spells, left=3)
 
 
 def _patient_data(info: Mapping[str, Any]) -> Iterable[str]:
@@ -138,6 +177,9 @@ def _patient_data(info: Mapping[str, Any]) -> Iterable[str]:
         )
     else:
         yield f"no {noun} kept for replay"
+    if any(found["record"]["count"] for found in info["tasks"].values()):
+        whose = "as counts" if info["exported"] else "with their labels"
+        yield f"track records: the answers for labelled {noun}s, {whose}"
     if any(part.startswith("sums") for part in info["bytes"]):
         yield f"running sums over each task's {noun}s, which can show whether one was used"
     yield "weights, which were fitted to patients' data and are not anonymous"

@@ -210,6 +210,14 @@ CHECKS = (
         "features", Path, "DIR", "The feature files of --check-on, if not beside it.", panel=_REPORT
     ),
 )
+DECIDING = (
+    _of_task("positive", str, "LABEL", "Of two classes, the one that gets a threshold."),
+    _of_task("sensitivity", float, "X", "Choose the threshold for this sensitivity."),
+    _of_task("specificity", float, "X", "Choose the threshold for this specificity."),
+    _of_task(
+        "max_error", float, "X", "The share of accepted answers that may be wrong; at first 0.05."
+    ),
+)
 LEARNING = (
     *READING,
     _of_task("target", str, "KIND", "class (the default), number or survival."),
@@ -218,9 +226,7 @@ LEARNING = (
     ),
     flag("by_patient", "Make one case of a patient's slides.", panel="The task"),
     flag("replace", "Teach it afresh, in place of what the model knew.", panel="The task"),
-    _of_task("positive", str, "LABEL", "Of two classes, the one that gets a threshold."),
-    _of_task("sensitivity", float, "X", "Choose the threshold for this sensitivity."),
-    _of_task("specificity", float, "X", "Choose the threshold for this specificity."),
+    *DECIDING,
     option(
         "method",
         str,
@@ -249,7 +255,7 @@ LEARNING = (
         float,
         "X",
         "Hold back an update that costs an old task more of its score than this fraction; 1 accepts"
-        " any. By default, only a large and certain loss does.",
+        " any update. By default, a large and certain loss does, and so do contradicting labels.",
         panel=_REPORT,
     ),
     flag("no_report", "Score nothing.", panel=_REPORT),

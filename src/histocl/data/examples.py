@@ -19,6 +19,8 @@ class Example:
 
     ``load_rows``, where there is one, reads just the rows that a function of the length picks.
     ``site`` is empty where it is not known. ``outcome`` has the numbers that a target read.
+    One that is not ``recorded`` says nothing of how the model answers new patients: the model has
+    met its patient, or it was picked for being answered wrongly.
     """
 
     id: str
@@ -28,6 +30,7 @@ class Example:
     load_rows: Callable[[Callable[[int], slice]], Tensor] | None = field(default=None, kw_only=True)
     site: str = field(default="", kw_only=True)
     outcome: tuple[float, ...] = field(default=(), kw_only=True)
+    recorded: bool = field(default=True, kw_only=True)
 
     def thinned(self, least: int) -> Tensor:
         """Every k-th tile of a bag from a random start, with k as large as leaves ``least``."""

@@ -295,6 +295,11 @@ def build_predictor(
     return build_learner(method, settings, width, seed, runtime)
 
 
+def needed_to_predict(part: str) -> bool:
+    """Whether a learner reads this part of its state even when it is not to learn on."""
+    return part.partition("-")[0] not in ("strategy", "sums")
+
+
 def invalid_setting(error: ValidationError) -> UsageError:
     """The first fault of a settings record, in the user's terms."""
     fault = error.errors()[0]

@@ -20,11 +20,6 @@ State = Mapping[str, Tensors]
 """Named parts, each stored as one file."""
 
 
-def needed_to_predict(part: str) -> bool:
-    """Whether `Learner.load_state` reads this part even when it is not to resume."""
-    return part.partition("-")[0] not in ("strategy", "sums")
-
-
 @dataclass(frozen=True)
 class Answer:
     """What a learner says of one input.
@@ -35,6 +30,12 @@ class Answer:
     has none. ``features`` ``[F]`` is what the classifier saw. ``value`` is the answer of the told
     or chosen task, if its target is no class. ``class_tile_scores`` ``[N, K]`` has a column for
     each class of that task, on a scale that means the same on every slide.
+
+    With no task told, ``doubt`` is a cautious probability that the input belongs to another group
+    than the chosen one.
+
+    A task's track record then says whether the answer is ``accepted``, and gives a number the
+    ``margin`` to either side of it.
     """
 
     probabilities: Tensor
@@ -44,6 +45,22 @@ class Answer:
     features: Tensor | None = None
     value: float | None = None
     class_tile_scores: Tensor | None = None
+    doubt: float = 0.0
+    accepted: bool = False
+    margin: float | None = None
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """How a task answered B examples of an update while it had not seen their patients.
+
+    ``scores`` is ``[B, C]``: the probabilities of the task's classes, or its one value. The
+    ``examples`` number their classes within the task too. ``strangeness`` is ``[B]``.
+    """
+
+    examples: Sequence[Example]
+    scores: Tensor
+    strangeness: Tensor
 
 
 Reader = Callable[[int | None], list[Answer]]
@@ -68,8 +85,8 @@ class Learner(ABC):
     learns_values: bool = False
     """Whether it learns targets other than a class."""
 
-    validates_values: bool = True
-    """Whether it has a use for validation rows in such a task. If not, none are set aside."""
+    cross_fits: bool = False
+    """Whether it answers its own training examples; see `held_out`. If so, none are set aside."""
 
     flags_unfamiliar: bool = False
     """Whether its answers have a strangeness."""
@@ -99,6 +116,17 @@ class Learner(ABC):
         classes have among them. Those are of its next task, or of one to pool with.
         """
         raise NotImplementedError
+
+    def held_out(self, task: int) -> HeldOut:
+        """If it ``cross_fits``: its answers for the ``recorded`` examples of the last update."""
+        raise NotImplementedError
+
+    def reversals(self, task: int) -> list[tuple[int, int]]:
+        """The pairs of a task's classes whose earlier examples its last update has turned round.
+
+        A task of values has the pair (0, 0) if it now ranks them the wrong way.
+        """
+        return []
 
     def value_spread(self, task: int) -> tuple[float, float]:
         """The mean and standard deviation of a task's values over all its training examples."""

@@ -11,8 +11,9 @@ from histocl.base.runtime import Runtime
 from histocl.data.classes import Classes
 from histocl.data.examples import Update
 from histocl.data.features.bags import Tiles, in_memory
+from histocl.methods.catalogue import needed_to_predict
 from histocl.methods.gradient import GradientLearner
-from histocl.methods.learner import Answer, Learner, Reader, State, needed_to_predict
+from histocl.methods.learner import Answer, Learner, Reader, State
 from histocl.methods.settings import GradientSettings
 from histocl.methods.strategies.base import Strategy
 

@@ -128,8 +128,10 @@ def _entry(own: EvalSet, kind: str, *states: tuple[Predictor, ByMode]) -> dict[s
     guarded = list(find_target(task.target).guarded)
     if point and not (first and states[1:] and first.is_for(point)):
         guarded = ["auroc"]  # a threshold that is moved on purpose trades one class for the other
-    elif point or task.target != CLASS:
-        guarded.append(point.measure if point else ROUTED)
+    elif point and point.measure:
+        guarded.append(point.measure)
+    elif task.target != CLASS:
+        guarded.append(ROUTED)
     entry: dict[str, Any] = {
         "task": task.name,
         **({} if task.target == CLASS else {"target": task.target}),

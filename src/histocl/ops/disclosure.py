@@ -16,6 +16,7 @@ from histocl.data.examples import Example
 from histocl.data.fingerprint import Fingerprint
 from histocl.data.targets import ValueTarget, find_target
 from histocl.methods.panel.sums import SiteSums
+from histocl.scoring.record import as_counts, coarsened
 from histocl.store.manifest import Manifest
 from histocl.store.task import Entry, Met, Task, UpdateRecord, in_order
 
@@ -159,7 +160,7 @@ def portable_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def portable(manifest: Manifest) -> Manifest:
-    """The version alone, without ids, former names, paths or timing."""
+    """The version alone, without ids, former names, paths or timing, and its records as counts."""
 
     def bare(update: UpdateRecord) -> UpdateRecord:
         few = not update.anonymous and len(Met(update.entries("train")).cases) < LEAST_PATIENTS
@@ -170,17 +171,21 @@ def portable(manifest: Manifest) -> Manifest:
             seconds=0.0,
             source=None,
             ledger=(),
+            record=(),
         )
+
+    def counted(task: Task) -> Task:
+        """All its record is in the last update, so that a small one shows nothing of its own."""
+        rows = [row for update in task.updates for row in update.record]
+        task = replace(task, renamed={}, updates=tuple(map(bare, task.updates)))
+        return task.with_last(replace(task.updates[-1], record=as_counts(coarsened(rows))))
 
     recipe = manifest.recipe
     changes = {
         "settings": portable_settings(recipe.settings),
         "features": _portable_features(recipe.features),
     }
-    tasks = {
-        name: replace(task, renamed={}, updates=tuple(map(bare, task.updates)))
-        for name, task in manifest.tasks.items()
-    }
+    tasks = {name: counted(task) for name, task in manifest.tasks.items()}
     recipe = recipe.model_copy(update=changes)
     return replace(
         manifest, recipe=recipe, tasks=tasks, change=None, held_back=False, kept=[], files={}

@@ -8,18 +8,17 @@ from pathlib import Path
 
 from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
-from histocl.data.classes import CLASS, spelling_key
+from histocl.data.classes import spelling_key
 from histocl.data.fingerprint import TissueChoice
 from histocl.data.problems import raise_or_warn
-from histocl.data.tables.rows import Row
 from histocl.data.tables.table import Table
 from histocl.data.targets import find_target
 from histocl.methods.catalogue import is_file
 from histocl.ops.forgetting import Forgetting, Patients, drop_from_report, finding
 from histocl.ops.intake.cohort import Cohort
-from histocl.ops.intake.plans import Plan, known_rows
+from histocl.ops.intake.plans import Plan, known_rows, row_of
+from histocl.ops.intake.points import with_point
 from histocl.ops.intake.sources import Source
-from histocl.ops.intake.update_checks import with_point
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import Checks, InputOptions
 from histocl.ops.repair import changed, store_change
@@ -163,10 +162,12 @@ class _Reteaching:
             task = trainer.tasks.get(final.name) or _as_far_as(final, None)
             new = [c for c in final.labels if spelling_key(c) in labels and c not in task.labels]
             task = replace(task, labels=(*task.labels, *new))
+            if (point := task.operating_point) and (point.pinned or not final.operating_point):
+                task = replace(task, operating_point=None)  # the user has changed it since
             if final.operating_point:
                 task, _ = with_point(task, final.operating_point, asked=False)
             plan = replace(step.plan, task=task, val=known_rows(step.plan.val, task))
-            if task.target == CLASS or trainer.learner.validates_values:
+            if not trainer.learner.cross_fits:
                 plan, _ = plan.with_validation(
                     step.source, trainer.recipe.seed, trainer.tasks.values()
                 )
@@ -178,6 +179,7 @@ class _Reteaching:
             ledger = (*last.ledger, *old.entries("test"))
             last = replace(last, contribution=old.contribution, remainder=remainder, ledger=ledger)
             trainer.tasks[task.name] = task.with_last(last)
+            trainer.validate(task.name, step.source, self._model.folder.head())
         return trainer
 
     def _step(self, task: Task, record: UpdateRecord) -> _Step:
@@ -191,22 +193,11 @@ class _Reteaching:
         if record.pooled:
             note = "its hospitals' updates are taught in turn, where they stood side by side."
             self.notes.append(f"{task.name}: {note}")
-        digests = {
-            Row(
-                e.path or e.id,
-                e.case,
-                task.label_of(e),
-                task.name,
-                e.role,
-                site=e.site,
-                outcome=e.outcome,
-            ): e.digest
-            for e in learned
-            if e.identity not in self._patients.theirs and e.case not in forgotten
-        }
+        kept = (e for e in learned if e.identity not in self._patients.theirs)
+        digests = {row_of(e, task): e.digest for e in kept if e.case not in forgotten}
         source = self._source(record)
         missing = {r.id for r, d in digests.items() if not source.has(r) or source.digest(r) != d}
-        # Validation rows that were drawn are drawn again, as they would have been without them.
+        # Rows that were set aside are training rows again, as they were in the table.
         train = [row for row in digests if row.split == "train" or record.drawn]
         val = [] if record.drawn else [row for row in digests if row.split == "val"]
         doubts = find_target(task.target).doubts(train, task.name, first=False) if train else []
@@ -238,6 +229,7 @@ class _Reteaching:
 
 def _as_far_as(task: Task, earlier: Task | None) -> Task:
     """The task under today's names, with only what its ``earlier`` self had learned."""
+    task = replace(task, validation=earlier.validation if earlier else (), not_told=())
     if earlier is None:
         return replace(
             task, labels=(), updates=(), patients=0, tissue=TissueChoice(), operating_point=None

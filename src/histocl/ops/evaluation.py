@@ -15,7 +15,7 @@ from histocl.base.writing import refuse_foreign, write_text
 from histocl.data.classes import spelling_key
 from histocl.data.paths import as_list
 from histocl.data.problems import ALLOW_LEAKS, Problem, error, raise_or_warn, waivers_of, warning
-from histocl.data.tables.rows import Row, tidy_value
+from histocl.data.tables.rows import Row, tidy_name, tidy_value
 from histocl.data.tables.write import refuse_other_file, write_csv
 from histocl.data.targets import ValueTarget, find_target
 from histocl.ops.intake.cohort import Cohort
@@ -24,11 +24,12 @@ from histocl.ops.intake.leakage import learned_rows
 from histocl.ops.intake.plans import examples_of, known_rows
 from histocl.ops.intake.shifts import shifts
 from histocl.ops.intake.update_checks import disagreeing
+from histocl.ops.kept_evaluations import keep_evaluation
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import EvaluateOptions
 from histocl.scoring.answers import MODES, Answers, ByMode, only
 from histocl.scoring.metrics import SMALL, calibration_error, mean_of_defined
-from histocl.scoring.scorecards import scorecard
+from histocl.scoring.scorecards import acceptance, accepted, scorecard
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -73,6 +74,8 @@ class Evaluator:
             raise UsageError("`out=` and `report=` name the same file. Name two.")
         refuse_other_file(out, _COLUMNS)
         refuse_foreign([page] if page else [])
+        if self.options.keep is not None and not tidy_name(str(self.options.keep)):
+            raise UsageError("`keep=` needs a name for the card, such as that of the cohort.")
         self.manifest = self.model.folder.require(self.options.version)
         self.predictor = self.model.predictor(self.manifest)
         reader = LabelReader(self.options, self.manifest.tasks)
@@ -80,6 +83,10 @@ class Evaluator:
         self.cohort = Cohort(reader.table, self.options, self.model, self.manifest, found)
         notes = [problem.message for problem in dict.fromkeys(self._answer(found))]
         evaluation = self._figures(self.options.predictive_values)
+        if self.options.keep is not None:
+            keep_evaluation(
+                self.model, self.manifest, evaluation, tidy_name(str(self.options.keep))
+            )
         rows = [row for task in self.answers for row in self._rows(task)]
         header = list(dict.fromkeys([*_COLUMNS, *(column for row in rows for column in row)]))
         evaluation.table = [[*header], *([row.get(column) for column in header] for row in rows)]
@@ -192,7 +199,7 @@ class Evaluator:
             yield error(message, "Evaluate it on other patients.", [], ALLOW_LEAKS)
 
     def _figures(self, in_depth: bool) -> Evaluation:
-        """Means, calibration and flags are over the tasks of classes, and None without any."""
+        """What is not by task is over the tasks of classes, and None without any."""
         each = {task: self._of_task(task, in_depth) for task in self.answers}
         classed = [task for task, card in each.items() if "task_il" in card]
         found = Evaluation(
@@ -200,6 +207,7 @@ class Evaluator:
             tasks=each,
             calibration_error=dict.fromkeys(MODES),
             unfamiliar=dict.fromkeys(MODES),
+            accepted=dict.fromkeys(MODES),
             leaked={task: sum(own) for task, own in self.leaked.items() if any(own)},
             left_out=self.left_out,
         )
@@ -209,6 +217,7 @@ class Evaluator:
             if classed:
                 pooled = Answers.join(self.answers[task][mode] for task in classed)
                 found["calibration_error"][mode] = calibration_error(*pooled.confidence())
+                found["accepted"][mode] = accepted(pooled)
                 if self.predictor.learner.flags_unfamiliar:
                     found["unfamiliar"][mode] = float((pooled.strangeness > 1).mean())
         return found
@@ -217,6 +226,7 @@ class Evaluator:
         model, both, point = self.predictor, self.answers[task], self.predictor.points[task]
         in_depth = in_depth or bool(point)
         found = scorecard(both, model, task, in_depth)
+        found["accepted"] = acceptance(both, model, task)
         patients = {mode: answers.by_patient(model) for mode, answers in both.items()}
         found["by_patient"] = scorecard(patients, model, task, in_depth)
         if point:
@@ -227,7 +237,9 @@ class Evaluator:
                 own = only(both, np.array(cells) == value)
                 count = len(set(own["task_il"].cases))
                 groups[value] = scorecard(own, model, task, in_depth)
-                groups[value].update(patients=count, small=count < SMALL)
+                groups[value].update(
+                    patients=count, small=count < SMALL, accepted=acceptance(own, model, task)
+                )
         return found
 
     def _rows(self, task: str) -> Iterator[dict[str, object]]:
@@ -252,6 +264,13 @@ class Evaluator:
                 row |= {"/".join(pair): shares[c] for c, pair in names.items()}
                 shares = untold.probabilities[place].tolist()
                 row |= {"not told: " + "/".join(pair): shares[c] for c, pair in names.items()}
+            for column, own in (("decision", told), ("decision_not_told", untold)):
+                row[column] = "accept" if own.accepted[place] else "review"
+            if not np.isnan(margin := told.margins[place]):
+                row |= {
+                    "low": float(told.values[place] - margin),
+                    "high": float(told.values[place] + margin),
+                }
             if any(self.leaked[task]):
                 row["leaked"] = self.leaked[task][place]
             yield row | {f"by: {column}": own[place] for column, own in self.cells[task].items()}

@@ -8,7 +8,8 @@ from pathlib import Path
 from histocl.base.errors import HistoclError, listing
 from histocl.base.progress import log
 from histocl.base.writing import creating_folder, require_empty
-from histocl.methods.learner import State, needed_to_predict
+from histocl.methods.catalogue import needed_to_predict
+from histocl.methods.learner import State
 from histocl.ops import disclosure
 from histocl.ops.info import write_card
 from histocl.ops.opened import OpenModel
@@ -57,7 +58,9 @@ def export(
     head = Head(withdrawn=folder.head().withdrawn if mergeable else {})
     with new_folder(out) as copy, folder.reading([bare.version]):
         stored = copy.folder.write(bare, parts)
-        copy.folder.point(head, version=bare.version, card=write_card(copy, stored, report))
+        copy.folder.point(
+            head, version=bare.version, card=write_card(copy, stored, report, manifest)
+        )
     return out / CARD
 
 

@@ -1,16 +1,18 @@
 """`info`: what a model is, has learned and holds; as values, as text, and as an export's card."""
 
 from collections import defaultdict
+from itertools import islice
 from typing import Any
 
 from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
-from histocl.data.classes import CLASS
+from histocl.data.classes import CLASS, spelling_key
 from histocl.ops.opened import OpenModel
+from histocl.scoring.record_scores import accepted, record_scores
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
 from histocl.store.files import DamagedFile, sha256
 from histocl.store.folder import CARD, ModelFolder
-from histocl.store.manifest import Manifest, Report
+from histocl.store.manifest import Head, Manifest, Report
 from histocl.store.task import Identity, Task, UpdateRecord, in_order
 
 Facts = dict[str, Any]
@@ -39,13 +41,17 @@ def info(folder: ModelFolder, version: int | None = None) -> Facts:
     return {
         "format": manifest.format,
         "version": manifest.version,
+        "hash": manifest.hash,
         "current": head.version,
         "exported": manifest.exported,
         "mergeable": manifest.mergeable,
         **manifest.recipe.model_dump(),
-        "tasks": _tasks(manifest),
+        "tasks": {
+            name: own | _evidence(manifest.tasks[name]) for name, own in _tasks(manifest).items()
+        },
         "updates": [_update(*pair) for pair in in_order(manifest.tasks.values())],
         "versions": versions,
+        "history": _history(head),
         "report": folder.report(manifest.version),
         "memory": len(manifest.kept),
         "patient_data": {
@@ -75,10 +81,53 @@ def _tasks(manifest: Manifest) -> dict[str, Facts]:
             "group": task.group if groups.count(task.group) > 1 else None,
             "by_patient": task.by_patient,
             "operating_point": task.operating_point and task.operating_point.model_dump(),
+            "max_error": task.max_error,
             "encoder_assumed": manifest.assumes_encoder(task),
         }
         for name, task in manifest.tasks.items()
     }
+
+
+def _evidence(task: Task) -> Facts:
+    kept = [
+        {
+            "name": each.name,
+            "created": each.created,
+            "updates_since": len(task.updates) - each.updates,
+            "same_threshold": each.threshold == task.threshold,
+            **each.scores,
+        }
+        for each in task.evaluations
+    ]
+    return {"record": record_facts(task), "evaluations": kept}
+
+
+def record_facts(task: Task) -> Facts:
+    """The scores of its track record at today's threshold: in all, by update and by site."""
+    rule, sites, names = task.rule, defaultdict(list), dict[str, str]()
+    rows, updates = iter(rule.answers[len(task.validation) :]), []
+    for update in task.updates:
+        if own := list(islice(rows, len(update.record))):
+            place = {"version": update.version, "created": update.created}
+            updates.append(place | record_scores(own, task.target, rule))
+    for row in (row for row in rule.answers if row.site):
+        sites[names.setdefault(spelling_key(row.site), row.site)].append(row)
+    largest = sorted(sites, key=lambda site: (-len(sites[site]), site))
+    return record_scores(rule.answers, task.target, rule) | {
+        "accepted": accepted(rule),
+        "updates": updates,
+        "sites": {site: record_scores(sites[site], task.target, rule) for site in largest},
+    }
+
+
+def _history(head: Head) -> list[Facts]:
+    """When each version was current. A release before 0.3 did not note it."""
+    spells = head.history or [(head.version or 0, None)]
+    ends = [*(since for _, since in spells[1:]), None]
+    return [
+        {"version": v, "from": since, "until": end}
+        for (v, since), end in zip(spells, ends, strict=True)
+    ]
 
 
 def _update(task: Task, update: UpdateRecord) -> Facts:
@@ -110,12 +159,22 @@ def _version(manifest: Manifest) -> Facts:
     return {"action": None, **found, **place}
 
 
-def write_card(model: OpenModel, manifest: Manifest, report: Report | None) -> str:
-    """Write the card of an export's version, with the scores of the ``report``; give its hash."""
+def write_card(
+    model: OpenModel,
+    manifest: Manifest,
+    report: Report | None = None,
+    original: Manifest | None = None,
+) -> str:
+    """Write the card of an export's version, and give its hash.
+
+    The ``original`` has the track records whole, and its ``report`` the scores on test rows.
+    """
     from histocl.report.pages import model_card
 
     known = split_name(manifest.recipe.features.encoder or "")[0]
     facts = {**info(model.folder, manifest.version), "report": report}
+    for name, task in original.tasks.items() if original else ():
+        facts["tasks"][name] |= _evidence(task)
     card = model_card(facts, known and ENCODERS[known].licence, model.predictor(manifest).learner)
     model.folder.files.write(CARD, card)
     return sha256(card)

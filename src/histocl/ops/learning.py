@@ -15,6 +15,7 @@ from histocl.methods.learner import Learner
 from histocl.methods.settings import NetworkSettings, pixel_side
 from histocl.ops.comparison import Comparison, Gate
 from histocl.ops.eval_sets import EvalSets, named_tables
+from histocl.ops.info import record_facts
 from histocl.ops.intake.cohort import Cohort
 from histocl.ops.intake.consent import Consent
 from histocl.ops.intake.labels import LabelReader
@@ -23,11 +24,14 @@ from histocl.ops.intake.planning import Planner
 from histocl.ops.intake.plans import Plan, known_rows
 from histocl.ops.intake.shifts import shifts
 from histocl.ops.opened import OpenModel
-from histocl.ops.options import LearnOptions
+from histocl.ops.options import Checks, LearnOptions
 from histocl.ops.recipes import fixed_choices, method_to_build, new_recipe, too_wide
+from histocl.ops.recording import Screening, with_threshold
 from histocl.ops.repair import require_independent
+from histocl.ops.thresholds import store_rule
 from histocl.ops.training import Trainer, as_update, store_version, unfit_targets
 from histocl.report.wording import held_back
+from histocl.store.manifest import Manifest, Report
 from histocl.store.task import Entry, Identity, Met, class_history, classes_of, in_order
 
 
@@ -52,9 +56,17 @@ class Learning:
             trainer = Trainer.resume(self.model, current, self.method) if current else None
             learner = trainer.learner if trainer else self._new_learner()
             raise_or_warn(self._plan(learner), waivers_of(self.options))
-            if not self.planner.plans:
+            if not (self.planner.plans or self.planner.retuned):
                 log.info("There is nothing new to learn.")
                 return []
+            versions = []
+            for task in map(with_threshold, self.planner.retuned):
+                assert current and trainer
+                versions.append(store_rule(self.model, current, task, Checks()))
+                current = folder.require()
+                trainer.know(current.tasks.values())
+            if not self.planner.plans:
+                return versions
             if not trainer:
                 source, chosen = self.cohort.source, self.options.settings or {}
                 recipe = new_recipe(
@@ -77,7 +89,7 @@ class Learning:
                 log.warning("%s", note)
             if head := self.consent.head_after():
                 folder.point(head)
-            return self._teach(trainer, comparison)
+            return self._teach(trainer, current, comparison, versions)
 
     def check(self) -> list[Problem]:
         """What `run` would refuse or warn of, with the test rows and unused files besides."""
@@ -184,9 +196,15 @@ class Learning:
             )
         return sets
 
-    def _teach(self, trainer: Trainer, comparison: Comparison | None) -> list[int]:
+    def _teach(
+        self,
+        trainer: Trainer,
+        current: Manifest | None,
+        comparison: Comparison | None,
+        versions: list[int],
+    ) -> list[int]:
         folder, source, plans = self.model.folder, self.cohort.source, self.planner.plans
-        current, versions, afresh = self.current, [], self.options.replace
+        afresh = self.options.replace
         for place, plan in enumerate(plans):
             _announce(plan, source.noun)
             name, number = plan.task.name, folder.next_number()
@@ -196,14 +214,8 @@ class Learning:
                 tasks = (trainer.tasks | pupil.tasks).values()
                 trainer = trainer.with_tasks(tasks, {plan.task.id: (pupil, name)})
                 parts = trainer.learner.state()
-            report = comparison.after(trainer.predictor()) if comparison else None
-            if comparison and report:
-                _note_test_rows(trainer, name, comparison.scored_rows())
-                if unchecked := listing(report["unchecked"], 20):
-                    advice = "`check_on=` takes old test rows."
-                    log.warning(
-                        "%s: the effect on %s could not be checked. %s", name, unchecked, advice
-                    )
+            trainer.validate(name, source, folder.head())
+            report = self._report(trainer, name, pupil.screenings.get(name), comparison)
             manifest = trainer.manifest(number, current)
             if current and not afresh:
                 manifest = replace(manifest, files=current.files)
@@ -215,13 +227,40 @@ class Learning:
             log.info("%s: stored as version %d (%.0f s).", name, number, seconds)
             if report and current.held_back:
                 rest = listing((waiting.task.name for waiting in plans[place + 1 :]), 20)
+                why = held_back({**report, "task": name})
                 raise HeldBack(
-                    f"Version {number} is held back. {held_back(report)} Version {current.parent}"
-                    f" stays current. `histocl.rollback()` to {number} accepts it, and `max_drop=`"
-                    f" sets the limit.{rest and f' Not learned: {rest}.'}",
+                    f"Version {number} is held back. {why} Version {current.parent}"
+                    f" stays current. `histocl.rollback()` to {number} accepts it, and `max_drop=1`"
+                    f" would have let it pass.{rest and f' Not learned: {rest}.'}",
                     versions,
                 )
         return versions
+
+    def _report(
+        self, trainer: Trainer, name: str, found: Screening | None, comparison: Comparison | None
+    ) -> Report | None:
+        """An update that is held back has a report even if the user wants none."""
+        if found and found.corrections:
+            log.warning(
+                "%s: the model had nearly all of these wrong, and was unsure of them, so they are"
+                " taken for corrections. They are learned, but left out of the track record.",
+                name,
+            )
+        against = found.contradictions if found and self.gate.max_drop != 1 else []
+        if not (comparison or against):
+            return None
+        report = (comparison or Comparison([], None, None)).after(trainer.predictor())
+        if comparison:
+            _note_test_rows(trainer, name, comparison.scored_rows())
+        if found:  # its own record has checked it
+            report["unchecked"] = [each for each in report["unchecked"] if each != name]
+        if unchecked := listing(report["unchecked"], 20):
+            advice = "`check_on=` takes old test rows."
+            log.warning("%s: the effect on %s could not be checked. %s", name, unchecked, advice)
+        if found and against:
+            report |= {"contradictions": against, "disagreeing": found.disagreeing}
+            report["harmed"] = list(dict.fromkeys([name, *report["harmed"]]))
+        return report | {"record": record_facts(trainer.tasks[name])}
 
 
 def _note_test_rows(trainer: Trainer, name: str, scored: set[Identity]) -> None:
@@ -240,4 +279,9 @@ def _announce(plan: Plan, noun: str) -> None:
     if plan.drawn:
         val += " that were set aside, as no validation rows were given"
     taught = counted(len(plan.train), noun)
-    log.info("%s: learning from %s, validating on %s.", plan.task.name, taught, val)
+    log.info(
+        "%s: learning from %s%s.",
+        plan.task.name,
+        taught,
+        f", validating on {val}" if plan.val else "",
+    )

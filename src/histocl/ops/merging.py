@@ -15,8 +15,10 @@ from histocl.data.problems import raise_or_warn
 from histocl.ops.comparison import Comparison
 from histocl.ops.export import new_folder
 from histocl.ops.intake.groups import Groups
+from histocl.ops.intake.points import with_point
 from histocl.ops.merge_checks import Part, consent, merge_problems
 from histocl.ops.opened import OpenModel
+from histocl.ops.recording import with_threshold
 from histocl.ops.repair import why_shared
 from histocl.ops.training import Trainer, store_version
 from histocl.store.manifest import Head, Manifest
@@ -80,10 +82,6 @@ def _add(
                 f"{part.name}: another of the models has the task {name} too, and the method"
                 f" {merged.recipe.method} cannot pool a task. Drop or rename one of the two."
             )
-        if own and (own.operating_point or coming.operating_point):
-            log.warning(
-                "%s: its operating point no longer holds. Choose one at the next update.", name
-            )
         step = sum(len(task.updates) for task in merged.tasks.values())
         task, labels = _joined(own, replace(coming, group=groups[name]), step, head)
         merged.know((merged.tasks | {task.name: task}).values())
@@ -106,21 +104,43 @@ def _joined(own: Task | None, coming: Task, step: int, head: Head) -> tuple[Task
             # A test row taught nothing, but would bring an erased patient's id back.
             if not (entry.role == "test" and head.has_forgotten(entry.case))
         )
-        update = replace(update, counts=tuple(counts.get(n, 0) for n in known), ledger=ledger)
+        record = tuple(row.renumbered(places) for row in update.record)
+        update = replace(
+            update, counts=tuple(counts.get(n, 0) for n in known), ledger=ledger, record=record
+        )
         updates.append(replace(update, step=number, version=1, pooled=update.pooled or bool(own)))
     joined = replace(
         task,
         labels=labels,
         renamed=task.renamed | coming.renamed,
         columns=tuple(dict.fromkeys([*task.columns, *coming.columns])),
-        operating_point=None if own else coming.operating_point,
+        not_told=(),
         scale=coming.scale or task.scale,
         tissue=TissueChoice.joined([task.tissue, coming.tissue]),
         patients=task.patients + coming.patients,
         ancestors=(*task.ancestors, *coming.ancestors, coming.id),
         updates=(*task.updates, *updates),
     )
-    return joined, names
+    return _pooled_rule(joined, coming) if own else joined, names
+
+
+def _pooled_rule(task: Task, coming: Task) -> Task:
+    """The first operating point and the strictest allowed error hold, for the joined records."""
+    task = replace(task, max_error=min(task.max_error, coming.max_error), evaluations=())
+    ours, theirs = task.operating_point, coming.operating_point
+    if ours and theirs and not ours.is_for(theirs):
+        log.warning(
+            "%s: the models have different operating points, and the first one's is kept.",
+            task.name,
+        )
+    if not (point := ours or theirs):
+        return task
+    task, problems = with_point(replace(task, operating_point=point), point, asked=False)
+    if problems:
+        log.warning(
+            "%s: it has more than two classes now, so it loses its operating point.", task.name
+        )
+    return with_threshold(task)
 
 
 def _groups(merged: Tasks, coming: Manifest, stated: Mapping[str, str]) -> dict[str, str]:

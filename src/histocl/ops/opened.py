@@ -11,7 +11,7 @@ from histocl.data.fingerprint import Fingerprint
 from histocl.methods.catalogue import build_predictor
 from histocl.store.folder import ModelFolder
 from histocl.store.manifest import Manifest
-from histocl.store.task import class_history
+from histocl.store.task import class_history, rules_of
 
 if TYPE_CHECKING:
     from histocl.base.runtime import Runtime
@@ -48,8 +48,10 @@ class OpenModel:
                 recipe.method, recipe.settings, recipe.features.width, recipe.seed, self.runtime
             )
             self.load(learner, manifest, resume=False)
-            points = {name: task.operating_point for name, task in manifest.tasks.items()}
-            self._predictor = manifest, Predictor(learner, manifest.classes, points)
+            self._predictor = (
+                manifest,
+                Predictor(learner, manifest.classes, rules_of(manifest.tasks)),
+            )
         return self._predictor[1]
 
     def load(self, learner: "Learner", manifest: Manifest, resume: bool) -> None:

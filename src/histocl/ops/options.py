@@ -51,6 +51,7 @@ class LearnOptions(TableOptions):
     positive: str | None = None
     sensitivity: float | None = None
     specificity: float | None = None
+    max_error: float | None = None
     method: str | None = None
     preset: str | None = None
     seed: int | None = None
@@ -71,6 +72,7 @@ class EvaluateOptions(TableOptions):
     predictive_values: bool = False
     out: PathLike | None = None
     report: PathLike | None = None
+    keep: str | None = None
     version: int | None = None
 
 
@@ -99,6 +101,23 @@ class PredictOptions(EmbedOptions):
     task: Names = None
     heatmaps: PathLike | None = None
     deep_zoom: bool = True
+
+
+@dataclass(frozen=True)
+class ThresholdOptions:
+    """Of `threshold`."""
+
+    task: str
+    _: KW_ONLY
+    positive: str | None = None
+    sensitivity: float | None = None
+    specificity: float | None = None
+    probability: float | None = None
+    pin: bool = False
+    remove: bool = False
+    max_error: float | None = None
+    check_on: CheckTables | None = None
+    features: Features | None = None
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,17 @@
 """`predict` and `embed`: a model's answers, and its summaries, for slides, features or tiles."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 
 from histocl.base.errors import HistoclError, UsageError, spelled
 from histocl.base.progress import log, track
-from histocl.data.classes import NO_CLASS, Classes
+from histocl.data.classes import CLASS, NO_CLASS, Classes
 from histocl.data.features.bags import Tiles, in_memory
 from histocl.data.features.coords import TileCoords
 from histocl.data.paths import as_list
@@ -20,12 +21,13 @@ from histocl.methods.learner import Answer
 from histocl.ops.intake.reader import InputReader, ReadInput
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import EmbedOptions, PredictOptions
-from histocl.store.manifest import Manifest
+from histocl.store.manifest import Manifest, now
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 COLUMNS = ("slide_id", "task", "label", "probability", "status")
+_ADDED = ("decision", "strangeness", "version", "error")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +39,10 @@ class Prediction:
     ``error`` has only the ``error`` message. ``tile_scores`` is ``[N]``, and so is each label's
     entry in ``class_tile_scores``. ``coords`` are the tiles' ``[N, 2]`` top-left corners in level-0
     pixels. What a method or a file does not give is None.
+
+    The ``decision`` is ``accept`` where the task's track record shows that such answers are rarely
+    wrong. A number lies between ``low`` and ``high`` as reliably. ``version`` is the one that
+    answered.
     """
 
     slide_id: str
@@ -51,6 +57,10 @@ class Prediction:
     error: str | None = None
     value: float | None = None
     class_tile_scores: dict[str, np.ndarray] | None = field(default=None, repr=False, compare=False)
+    decision: Literal["accept", "review"] = "review"
+    low: float | None = None
+    high: float | None = None
+    version: int | None = field(default=None, compare=False)
 
 
 def predict(
@@ -89,6 +99,7 @@ def predict(
             faults = (reader.misfit(i.id, r, task) for i, r in zip(own, read, strict=True))
             if fault := spelled(unjoined.get(task) or next(filter(None, faults), "")):
                 found[place] = Prediction(slide_id=name, task=task, status="error", error=fault)
+        found = [replace(each, version=manifest.version) for each in found]
         for message in (each.error for each in found if each.error and each.error not in said):
             log.error("%s", message)
             said.add(message)
@@ -104,7 +115,12 @@ def prediction_table(model: OpenModel, options: PredictOptions) -> list[list[obj
     """The header, then a row for each prediction. No slide's tile scores are kept."""
     manifest = model.folder.require(options.version)
     pairs = manifest.classes.answerable.values()
-    last = ["value"] if manifest.classes.targets else []
+    targets = set(manifest.classes.target_of)
+    last = [
+        *(["value"] if targets - {CLASS} else []),
+        *_ADDED,
+        *(["low", "high"] if "number" in targets else []),
+    ]
     rows: list[list[object]] = [[*COLUMNS, *map("/".join, pairs), *last]]
     for found in predict(model, manifest, options, tiles=False):
         first, rest = ([getattr(found, name) for name in names] for names in (COLUMNS, last))
@@ -112,16 +128,32 @@ def prediction_table(model: OpenModel, options: PredictOptions) -> list[list[obj
     return rows
 
 
+def prediction_json(model: OpenModel, options: PredictOptions) -> dict[str, Any]:
+    """The ``answers`` as plain values, with the time and the hash of the model that gave them."""
+    manifest = model.folder.require(options.version)
+    answers = [as_plain(found) for found in predict(model, manifest, options, tiles=False)]
+    about = {"model_hash": manifest.hash, "version": manifest.version, "created": now()}
+    return about | {"histocl": metadata.version("histocl"), "answers": answers}
+
+
+def as_plain(found: Prediction) -> dict[str, Any]:
+    """The fields of `predict`'s table, with the ``probabilities`` by ``task/label``."""
+    plain = {name: getattr(found, name) for name in (*COLUMNS, "value", "low", "high", *_ADDED)}
+    return plain | {"probabilities": {"/".join(c): p for c, p in found.probabilities.items()}}
+
+
 def prediction_frame(model: OpenModel, options: PredictOptions) -> "DataFrame":
     """`prediction_table`, with NaN for a number that a row does not have."""
     import pandas as pd
 
     header, *rows = prediction_table(model, options)
-    texts = {COLUMNS.index(name) for name in ("slide_id", "task", "label", "status")}
+    as_given = ("slide_id", "task", "label", "status", "decision", "version", "error")
     columns = {
-        place: list(cells) if place in texts else np.array(cells, dtype=float)
+        place: list(cells) if header[place] in as_given else np.array(cells, dtype=float)
         for place, cells in enumerate(zip(*rows, strict=True))
     }
+    errors = header.index("error")
+    columns[errors] = [text or np.nan for text in columns[errors]]
     return pd.DataFrame(columns).set_axis(header, axis=1)
 
 
@@ -147,6 +179,9 @@ def _describe(name: str, answer: Answer, classes: Classes, coords: TileCoords | 
         raise HistoclError(f"{name}: greedy decoding spelled no class that the model knows.")
     (task, label), shares = classes.pairs[answer.choice], answer.probabilities.tolist()
     of_class, maps = answer.choice in classes.answerable, None
+    low = high = None
+    if answer.value is not None and answer.margin is not None:
+        low, high = answer.value - answer.margin, answer.value + answer.margin
     if answer.class_tile_scores is not None:
         maps = dict(zip(classes.labels(task), answer.class_tile_scores.numpy().T, strict=True))
     return Prediction(
@@ -161,6 +196,9 @@ def _describe(name: str, answer: Answer, classes: Classes, coords: TileCoords | 
         coords=coords.corners if coords and not coords.in_microns else None,
         value=answer.value,
         class_tile_scores=maps,
+        decision="accept" if answer.accepted else "review",
+        low=low,
+        high=high,
     )
 
 

@@ -18,7 +18,7 @@ from histocl.ops.training import Trainer, store_version
 from histocl.scoring.answers import Predictor
 from histocl.store.manifest import Action, Manifest, Report
 from histocl.store.migration import WHY_IDS_ONLY
-from histocl.store.task import Task, Tasks, by_name, in_order
+from histocl.store.task import Task, Tasks, by_name, in_order, rules_of
 
 Changes = Mapping[str, tuple[Task, Trainer, str] | None]
 """By name: a task as it is to be, with the trainer that has its weights and its name there."""
@@ -94,24 +94,31 @@ def rename(model: OpenModel, old: str, new: str, checks: Checks) -> int:
             name, tasks = task.name, current.tasks | {task.name: task}
         else:
             name, tasks = new, by_name(_with_task_renamed(current.tasks, current.task(old), new))
-        if (before := model.predictor(current)).learner.reads_names:
+        if model.predictor(current).learner.reads_names:
             raise HistoclError(
                 f"The method {current.recipe.method} has learned the words of its tasks and labels,"
                 " so they cannot be renamed. Teach a new model with the right names."
             )
-        renamed = replace(
-            current, version=folder.next_number(), parent=current.version, tasks=tasks
-        )
-        points = {task.name: task.operating_point for task in tasks.values()}
-        same = Predictor(before.learner, renamed.classes, points)
-        report = _compare(model, renamed, same, same, tasks, checks)
-        if current.exported:  # its card goes first, so that a kill leaves the rename still to do
-            renamed = folder.write(renamed, {})
-            folder.point(card=None)
-            folder.point(version=renamed.version, card=write_card(model, renamed, None))
-        else:
-            store_version(folder, renamed, {}, report, name, "rename")
-        return renamed.version
+        return store_tasks(model, current, tasks, "rename", name, checks)
+
+
+def store_tasks(
+    model: OpenModel, current: Manifest, tasks: Tasks, action: Action, name: str, checks: Checks
+) -> int:
+    """Store a version with the ``current`` weights, whose tasks have other names or rules."""
+    folder, before = model.folder, model.predictor(current)
+    new = replace(current, version=folder.next_number(), parent=current.version, tasks=tasks)
+    after = Predictor(before.learner, new.classes, rules_of(tasks))
+    if action == "rename":  # no answer changes, so only the names must be the same on both sides
+        current, before = new, after
+    report = _compare(model, current, before, after, tasks, checks)
+    if new.exported:  # its card goes first, so that a kill leaves the change still to do
+        new = folder.write(new, {})
+        folder.point(card=None)
+        folder.point(version=new.version, card=write_card(model, new))
+    else:
+        store_version(folder, new, {}, report, name, action)
+    return new.version
 
 
 def _with_task_renamed(tasks: Tasks, task: Task, new: str) -> Iterator[Task]:

@@ -3,13 +3,10 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from functools import cache, reduce
 from importlib import metadata
 from typing import Self
 
-from histocl.base.errors import counted
-from histocl.base.progress import log
 from histocl.base.runtime import Runtime
 from histocl.data.classes import CLASS, Classes
 from histocl.data.examples import Example, Update
@@ -20,12 +17,13 @@ from histocl.methods.learner import Learner, State
 from histocl.ops.intake.plans import Plan, examples_of
 from histocl.ops.intake.sources import Source
 from histocl.ops.opened import OpenModel
+from histocl.ops.recording import Screening, reversal, screen, unseen, validated, with_threshold
 from histocl.report.pages import update_page
 from histocl.scoring.answers import Predictor
-from histocl.scoring.operating_points import OperatingPoint
+from histocl.scoring.record import Answered, answered
 from histocl.store.folder import ModelFolder
-from histocl.store.manifest import Action, Change, Manifest, Recipe, Report
-from histocl.store.task import Task, Tasks, by_name, classes_of, in_order
+from histocl.store.manifest import Action, Change, Head, Manifest, Recipe, Report, now
+from histocl.store.task import Task, Tasks, by_name, classes_of, in_order, rules_of
 
 _LIBRARIES = ("histocl", "torch", "timm", "transformers", "numpy", "scikit-learn")
 
@@ -35,6 +33,7 @@ class Trainer:
 
     `Model` and the benchmark both teach through it. ``method`` is the path of a strategy's file, of
     which a recipe has only the name. ``earlier`` are the past updates, if the learner needs them.
+    ``screenings`` say what each task that was known made of the last update's labels.
     """
 
     def __init__(self, recipe: Recipe, runtime: Runtime, method: str | None = None) -> None:
@@ -45,6 +44,7 @@ class Trainer:
         self.tasks: Tasks = {}
         self.classes = Classes()
         self.earlier: list[Update] = []
+        self.screenings: dict[str, Screening] = {}
 
     @classmethod
     def resume(cls, model: OpenModel, manifest: Manifest, method: str | None = None) -> Self:
@@ -66,17 +66,22 @@ class Trainer:
 
     def predictor(self) -> Predictor:
         """The learner as it is now."""
-        points = {name: task.operating_point for name, task in self.tasks.items()}
-        return Predictor(self.learner, self.classes, points)
+        return Predictor(self.learner, self.classes, rules_of(self.tasks))
 
     def teach(self, plans: Sequence[Plan], source: Source, version: int = 0) -> State:
         """Learn one update, of one task or several. Returns the parts that it changed."""
         raise_or_warn(unfit_targets((p.task for p in plans), self.learner, self.recipe.method))
         start = time.monotonic()
         source.make_room()
+        cross_fits, tasks = self.learner.cross_fits, self.tasks
+        self.screenings = {
+            plan.task.name: screen(tasks[plan.task.name], self.predictor(), plan, source)
+            for plan in plans
+            if cross_fits and plan.task.name in tasks
+        }
         for plan in plans:
             self.classes = plan.task.added_to(self.classes, len(plan.task.labels), len(plan.rows))
-        update = as_update(plans, source, self.classes)
+        update = as_update(plans, source, self.classes, self.screenings if cross_fits else None)
         changed = self.learner.learn(replace(update, earlier=tuple(self.earlier)))
         if self.learner.needs_earlier_data:
             self.earlier.append(update)
@@ -86,20 +91,26 @@ class Trainer:
             record = replace(
                 task.updates[-1],
                 version=version,
-                created=_now(),
+                created=now(),
                 seconds=seconds,
                 seed=self.recipe.seed,
                 features=source.fingerprint(plan.rows),
                 magnitude=source.magnitude(plan.train),
+                record=self._first_answers(task) if cross_fits else (),
             )
             tissues = (bag.tissue for bag in source.summaries(plan.train))
-            self.tasks[task.name] = replace(
+            task = replace(
                 task.with_last(record),
                 scale=source.compatibility.scales.get(task.name),
                 tissue=TissueChoice.joined([task.tissue, *tissues]),
-                operating_point=self._point(plan, source),
             )
+            self.tasks[task.name] = with_threshold(task) if cross_fits else task
         return changed
+
+    def validate(self, name: str, source: Source, head: Head) -> None:
+        """After the task ``name`` has learned, renew the records of a method that needs it."""
+        if not self.learner.cross_fits:
+            self.tasks = validated(self.tasks, self.predictor(), source, name, head)
 
     def adopt(self, other: "Trainer", name: str, task: str, labels: Sequence[str] = ()) -> None:
         """Take over the task ``name`` of another trainer as ``task``, which this one must `know`.
@@ -118,7 +129,7 @@ class Trainer:
         A task has this one's weights, unless ``sources`` has another trainer's task for its id.
         """
         joined, own = self.untrained(), {task.id: (self, task.name) for task in self.tasks.values()}
-        joined.know(tasks)
+        joined.know(replace(task, not_told=()) for task in tasks)  # those were among other tasks
         for task in joined.tasks.values():
             joined.adopt(*(sources.get(task.id) or own[task.id]), task.name)
         return joined
@@ -136,20 +147,12 @@ class Trainer:
             tasks=dict(self.tasks),
         )
 
-    def _point(self, plan: Plan, source: Source) -> OperatingPoint | None:
-        """The threshold is chosen anew on the update's validation rows, where they allow it."""
-        name, point = plan.task.name, plan.task.operating_point
-        if point is None:
-            return None
-        if (count := point.patients_behind(plan.val)) < point.patients_needed:
-            rests = f"only {counted(count, 'validation patient')} could show the {point.measure}"
-            outcome = "is not set" if point.threshold is None else "stays as it was"
-            log.warning("%s: %s, so the threshold %s.", name, rests, outcome)
-            return point
-        val = examples_of(source, plan.val, plan.task, self.classes)
-        told = Predictor(self.learner, self.classes).ask(val, f"{name}: operating point")["task_il"]
-        positive = self.classes.find(name, point.positive)
-        return point.chosen(told.probabilities[:, positive], told.truth == positive)
+    def _first_answers(self, task: Task) -> tuple[Answered, ...]:
+        number = self.classes.require_task(task.name)
+        if (found := self.screenings.get(task.name)) is not None:
+            found.contradictions.extend(reversal(task, *p) for p in self.learner.reversals(number))
+        own = self.learner.held_out(number)
+        return tuple(answered(own.examples, own.scores.numpy(), own.strangeness.numpy()))
 
 
 def unfit_targets(tasks: Iterable[Task], learner: Learner, method: str) -> list[Problem]:
@@ -160,12 +163,28 @@ def unfit_targets(tasks: Iterable[Task], learner: Learner, method: str) -> list[
     return [error(message.format(task.name, method, task.target), remedy, []) for task in unfit]
 
 
-def as_update(plans: Sequence[Plan], source: Source, classes: Classes) -> Update:
-    """The plans' rows as examples."""
+def as_update(
+    plans: Sequence[Plan],
+    source: Source,
+    classes: Classes,
+    screenings: Mapping[str, Screening] | None = None,
+) -> Update:
+    """The plans' rows as examples. With ``screenings``, it says which of them are recorded."""
     train, val = list[Example](), list[Example]()
     for plan in plans:
-        train += examples_of(source, plan.train, plan.task, classes).values()
-        val += examples_of(source, plan.val, plan.task, classes).values()
+        own, checks = (
+            list(examples_of(source, rows, plan.task, classes).values())
+            for rows in (plan.train, plan.val)
+        )
+        if screenings is not None:
+            is_new, picked = (
+                unseen(plan, source),
+                screenings.get(plan.task.name, Screening()).corrections,
+            )
+            own = [replace(e, recorded=is_new(e, True) and not picked) for e in own]
+            checks = [replace(e, recorded=is_new(e, False)) for e in checks]
+        train += own
+        val += checks
     return Update(classes, train, val)
 
 
@@ -181,7 +200,7 @@ def store_version(
 
     What a comparison ``found`` is its report, which holds it back if it says that a task is harmed.
     """
-    change = action and Change(action=action, task=task, created=_now())
+    change = action and Change(action=action, task=task, created=now())
     manifest = replace(manifest, change=change, held_back=False)
     if found is None:
         return folder.add(manifest, parts)
@@ -194,7 +213,3 @@ def store_version(
 @cache
 def _libraries() -> dict[str, str]:
     return {name: metadata.version(name) for name in _LIBRARIES}
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

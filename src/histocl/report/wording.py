@@ -26,6 +26,12 @@ SUMS_REVEAL = (
     " slide's features can test whether that slide was used, and two exports of one model give away"
     " the slides that were learned between them. Share it only with those who may know that."
 )
+RECORD_EXPLAINED = (
+    "The track record is how a task, when told, answered labelled slides of patients that it had"
+    " not learned."
+)
+LEAST_PATIENTS = 10
+"""The scores of fewer are not shown where a reader would take them for the model's."""
 _FRACTIONS = ("auroc", "c_index", "pearson", "r2", "average_precision")
 _DONE = {
     None: "learned",
@@ -35,6 +41,7 @@ _DONE = {
     "rollback": "took back an earlier state of",
     "erase": "learned again, without the erased patients,",
     "merge": "was merged from models of",
+    "threshold": "decides anew in",
 }
 
 
@@ -99,29 +106,125 @@ def fall(score: str, before: float, after: float, mode: str | None = None) -> st
 
 
 def held_back(report: Mapping[str, Any]) -> str:
-    """Sentences on the first loss of each harmed task, and on the rule that it broke."""
+    """Sentences on the labels that contradict the model, and on each harmed task's first loss."""
+    sentences = []
+    if clauses := report.get("contradictions"):
+        sentences.append(
+            f"The labels of {report['task']} contradict what it has learned: {'; '.join(clauses)}."
+        )
+        if worst := [row["id"] for row in report["disagreeing"]]:
+            sentences.append(f"Check them, beginning with {', '.join(worst[:5])}.")
     first = {loss["task"]: loss for loss in reversed(report["losses"])}
-    each = (
-        f"For {task}, {fall(*(first[task][k] for k in ('score', 'before', 'after', 'mode')))}."
-        for task in report["harmed"]
-    )
-    limit = report["max_drop"]
-    rule = "large and beyond doubt" if limit is None else f"more than {100 * limit:g} points"
-    return f"{' '.join(each)} That loss is {rule}."
+    for task in (task for task in report["harmed"] if task in first):
+        lost = fall(*(first[task][key] for key in ("score", "before", "after", "mode")))
+        sentences.append(f"For {task}, {lost}.")
+    if first:
+        limit = report["max_drop"]
+        rule = "large and beyond doubt" if limit is None else f"more than {100 * limit:g} points"
+        sentences.append(f"That loss is {rule}.")
+    return " ".join(sentences)
+
+
+def record_score(found: Mapping[str, Any]) -> str:
+    """``balanced accuracy 81.2 (74.0 to 88.1)``, of a record or a kept evaluation."""
+    if found["patients"] < LEAST_PATIENTS:
+        return "too few patients to score"
+    score = main_score(found)
+    title = "accuracy on its one class" if len(found.get("classes", "..")) == 1 else TITLES[score]
+    return f"{title} {figure(found[score], found['intervals'][score], score)}"
+
+
+def record_rows(record: Mapping[str, Any], named: bool = True) -> list[tuple[str, int | str, str]]:
+    """A title, the patients and the score: of a record, its classes, its updates and its sites.
+
+    Updates and sites with too few patients share a line. Sites are numbered unless ``named``.
+    """
+    rows: list[tuple[str, int | str, str]] = [("all", record["patients"], record_score(record))]
+    for label, own in (
+        record.get("classes", {}).items() if record["patients"] >= LEAST_PATIENTS else ()
+    ):
+        found = figure(own["sensitivity"], own["interval"])
+        rows.append((f"class {label}", own["patients"], f"sensitivity {found}"))
+    updates = [(f"version {u['version']}, {u['created'][:10]}", u) for u in record["updates"]]
+    sites = [
+        (f"site {name if named else n}", own)
+        for n, (name, own) in enumerate(record["sites"].items(), 1)
+    ]
+    for noun, parts in (("update", updates), ("site", sites)):
+        small = [own for _, own in parts if own["patients"] < LEAST_PATIENTS]
+        if parts[1:]:
+            rows += [
+                (t, own["patients"], record_score(own)) for t, own in parts if own not in small
+            ]
+        if parts[1:] and small:
+            patients = sum(own["patients"] for own in small)
+            rows.append(
+                (counted(len(small), f"small {noun}"), patients, "too few in each to score")
+            )
+    return rows
+
+
+def acceptance(found: Mapping[str, Any]) -> str:
+    """``61.0%, of which 3.1% wrong``."""
+    if found["error"] is None:
+        return "none"
+    return f"{figure(found['share'])}%, of which {figure(found['error'])}% wrong"
+
+
+def accepted_rows(tasks: Mapping[str, Any]) -> list[list[str]]:
+    """For an evaluation's tasks and their classes: the name, and `acceptance` not told and told."""
+    rows = []
+    for task, found in tasks.items():
+        both = found["accepted"]["not_told"], found["accepted"]
+        rows.append([task, *map(acceptance, both)])
+        for label in (c for c, own in both[1]["classes"].items() if own["share"] is not None):
+            rows.append([f"{task}/{label}", *(acceptance(own["classes"][label]) for own in both)])
+    return rows
+
+
+def kept_title(found: Mapping[str, Any]) -> str:
+    """``evaluation Leeds, 2026-03-01, 2 updates ago``."""
+    since = "" if found["same_threshold"] else ", at another threshold"
+    if found["updates_since"]:
+        since = f", {counted(found['updates_since'], 'update')} ago"
+    return f"evaluation {found['name']}, {found['created'][:10]}{since}"
+
+
+def record_summary(record: Mapping[str, Any]) -> list[str]:
+    """Sentences: a track record's score, and which answers it lets the task accept."""
+    if not record["count"]:
+        return ["It has no track record yet, so every answer is for review."]
+    found, limit = record["accepted"], f"{100 * record['accepted']['max_error']:g}%"
+    if found["margin"] is not None:
+        coverage = f"{100 - 100 * found['max_error']:g}%"
+        decides = (
+            f"Of familiar slides, {coverage} get a number within {found['margin']:g} of the truth."
+        )
+    elif "c_index" in record:
+        decides = "A risk is neither right nor wrong, so every answer is for review."
+    elif found["error"] is None:
+        decides = f"That does not show an error under {limit}, so every answer is for review."
+    else:
+        decides = (
+            f"For an error under {limit}, it accepts {figure(found['share'])}% of such answers."
+        )
+    patients = counted(record["patients"], "patient")
+    return [f"Its track record of {patients}: {record_score(record)}.", decides]
 
 
 def report_summary(report: Mapping[str, Any]) -> list[str]:
     """Sentences: what was learned and how well, what got worse, and what could not be checked."""
     done = f"Version {report['version']} {_DONE[report.get('action')]} {report['task']}"
-    if own := next((e for e in report["scores"] if e["task"] == report["task"]), None):
+    scored = (e for e in report["scores"] if e["patients"] >= LEAST_PATIENTS)
+    if own := next((e for e in scored if e["task"] == report["task"]), None):
         score = main_score(own["task_il"])
         after = {m: (own[m][score]["after"] or {}).get("value") for m in MODES if score in own[m]}
         done += f". On {own['count']} {own['rows']} rows it has a {_both_ways(after, score)}"
     old = [entry for entry in report["scores"] if entry["kind"] == "old"]
     worse = [f"{entry_title(e, report)} ({falls})" for e in old if (falls := _falls(e))]
     sentences = [f"{done}."]
-    if not own and report.get("action") in (None, "replace"):
-        sentences.append("It had no test or validation rows, so how well is not known.")
+    if "record" in report:
+        sentences += record_summary(report["record"])
     if worse:
         sentences.append(f"Got worse: {listing(worse)}.")
     elif old:
@@ -201,7 +304,10 @@ def task_notes(facts: Mapping[str, Any]) -> list[str]:
 
 def operating_point(point: Mapping[str, Any]) -> str:
     """``mutant from probability 0.214, for sensitivity 90%``."""
-    wish = f"{point['measure']} {100 * point['wanted']:g}%"
+    wish = f"{point['measure']} {100 * point['wanted']:g}%" if point["wanted"] else ""
     if point["threshold"] is None:
         return f"no threshold yet for {wish}"
-    return f"{point['positive']} from probability {point['threshold']:.3g}, for {wish}"
+    parts = [f"{point['positive']} from probability {point['threshold']:.3g}"]
+    return ", ".join(
+        [*parts, *([f"for {wish}"] if wish else []), *(["pinned"] if point["pinned"] else [])]
+    )

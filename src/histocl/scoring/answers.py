@@ -1,4 +1,4 @@
-"""A learner's answers as a model gives them: by group, and at each task's operating point."""
+"""A learner's answers as a model gives them: by group, at its thresholds, and with decisions."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,7 @@ from histocl.data.features.bags import Tiles
 from histocl.data.targets import TARGETS, ValueTarget
 from histocl.methods.learner import Answer, Learner
 from histocl.scoring import metrics
+from histocl.scoring.decisions import Rule
 from histocl.scoring.operating_points import OperatingPoint
 
 Mode = Literal["class_il", "task_il"]
@@ -26,8 +27,8 @@ MODES: tuple[Mode, ...] = ("class_il", "task_il")
 class Answers:
     """The answers for B labelled examples whose targets are of one kind.
 
-    ``probabilities`` is ``[B, C]``, ``outcomes`` ``[B, K]``, and the rest ``[B]``. ``strangeness``
-    and ``values`` are NaN where there is none.
+    ``probabilities`` is ``[B, C]``, ``outcomes`` ``[B, K]``, and the rest ``[B]``. ``strangeness``,
+    ``values`` and ``margins`` are NaN where there is none.
     """
 
     ids: np.ndarray
@@ -38,6 +39,8 @@ class Answers:
     probabilities: np.ndarray
     strangeness: np.ndarray
     values: np.ndarray
+    accepted: np.ndarray
+    margins: np.ndarray
 
     @classmethod
     def of(cls, examples: Mapping[str, Example], answers: Sequence[Answer]) -> Self:
@@ -51,6 +54,8 @@ class Answers:
             np.stack([answer.probabilities.numpy() for answer in answers]),
             np.array([answer.strangeness for answer in answers], dtype=float),
             np.array([answer.value for answer in answers], dtype=float),
+            np.array([answer.accepted for answer in answers]),
+            np.array([answer.margin for answer in answers], dtype=float),
         )
 
     @classmethod
@@ -81,6 +86,15 @@ class Answers:
             return kind.scores(self.values, self.outcomes, weights)
         return metrics.class_scores(self.truth, self.choices, self.probabilities, weights)
 
+    def wrong(self) -> np.ndarray:
+        """``[B]``: whether it is another class or task, or its interval misses the truth."""
+        off = (
+            np.abs(self.values - self.outcomes[:, 0]) > self.margins
+            if self.outcomes.size
+            else False
+        )
+        return (self.choices != self.truth) | off
+
     def confidence(self) -> tuple[np.ndarray, np.ndarray]:
         """Each answer's top probability, and whether that class is the right one."""
         return self.probabilities.max(1), self.probabilities.argmax(1) == self.truth
@@ -96,17 +110,22 @@ def only(both: ByMode, chosen: np.ndarray) -> ByMode:
 
 @dataclass(frozen=True)
 class Predictor:
-    """A learner that knows ``classes``. ``points`` are the operating points, by task."""
+    """A learner that knows ``classes``. ``rules`` say how each task decides, by its name."""
 
     learner: Learner
     classes: Classes
-    points: Mapping[str, OperatingPoint | None] = field(default_factory=dict)
+    rules: Mapping[str, Rule] = field(default_factory=dict)
+
+    @cached_property
+    def points(self) -> dict[str, OperatingPoint | None]:
+        """The operating points, by task."""
+        return {task: rule.point for task, rule in self.rules.items()}
 
     def answer(self, item: Tiles, told: Sequence[int], tiles: bool) -> list[Answer]:
         """One for each told task. With none told, one for each task of the group that is picked."""
         read = self.learner.read([item], tiles)
         if told:
-            return [self._decided(*read(task)) for task in told]
+            return [self._decided(read(task)[0], told=True) for task in told]
         (untold,) = read(None)
         tasks = self.classes.grouped_with(self.classes.task_of[untold.choice])
         if untold.choice == NO_CLASS or not tasks[1:]:
@@ -120,8 +139,15 @@ class Predictor:
             for read in map(self.learner.read, in_batches(example.load() for example in run)):
                 for free, own in zip(read(None), read(task), strict=True):
                     untold.append(self._decided(self._within_group(task, free, own)))
-                    told.append(self._decided(own))
+                    told.append(self._decided(own, told=True))
         return {"class_il": Answers.of(examples, untold), "task_il": Answers.of(examples, told)}
+
+    def told(self, examples: Mapping[str, Example]) -> Answers:
+        """The answers for labelled examples of one task, with that task told."""
+        task, found = self.classes.task_of[next(iter(examples.values())).label], []
+        for read in map(self.learner.read, in_batches(e.load() for e in examples.values())):
+            found += [self._decided(answer, told=True) for answer in read(task)]
+        return Answers.of(examples, found)
 
     def choose(self, probabilities: np.ndarray, choices: np.ndarray) -> np.ndarray:
         """``[B]`` choices, moved within their task where its operating point says so."""
@@ -140,11 +166,29 @@ class Predictor:
         share = probabilities[members].sum()
         probabilities[members] = 0
         probabilities += share * told.probabilities
-        return replace(told if untold.choice in members else untold, probabilities=probabilities)
+        chosen = told if untold.choice in members else untold
+        return replace(chosen, probabilities=probabilities, doubt=untold.doubt)
 
-    def _decided(self, answer: Answer) -> Answer:
-        (choice,) = self.choose(answer.probabilities.numpy()[None], np.array([answer.choice]))
-        return replace(answer, choice=int(choice), features=None)
+    def _decided(self, answer: Answer, told: bool = False) -> Answer:
+        shares, classes = answer.probabilities.numpy(), self.classes
+        (choice,) = self.choose(shares[None], np.array([answer.choice])).tolist()
+        answer = replace(answer, choice=choice, features=None)
+        if choice == NO_CLASS or not (rule := self.rules.get(classes.pairs[choice][0])):
+            return answer
+        members = classes.members(classes.task_of[choice])
+        label, share, margin = members.index(choice), float(shares[members].sum()), None
+        routed = not told and len(classes.routed) > 1
+        if not share > 0:  # as when the features overflow
+            return answer
+        doubt = max(answer.doubt, 1 - share) if routed else 0.0
+        if answer.value is not None:
+            accepted = (margin := rule.margin(doubt)) is not None
+            margin = margin if accepted else rule.margin()
+        elif routed and not self.learner.cross_fits:
+            accepted = rule.accepts_not_told(label, shares[choice])
+        else:
+            accepted = rule.accepts(label, shares[choice] / share, doubt)
+        return replace(answer, accepted=accepted and (answer.strangeness or 0) <= 1, margin=margin)
 
     @cached_property
     def _thresholds(self) -> list[tuple[int, int, float]]:

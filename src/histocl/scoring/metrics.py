@@ -54,7 +54,9 @@ def transfer(
     }
 
 
-def bootstrap(measure: Callable[[np.ndarray], Estimates], cases: np.ndarray) -> Estimates:
+def bootstrap(
+    measure: Callable[[np.ndarray], Estimates], cases: np.ndarray, resamples: int = _RESAMPLES
+) -> Estimates:
     """Each score ``[1 + R]``: on the ``[B]`` rows as they are, then on resamples of their patients.
 
     ``measure`` takes ``[R, B]`` counts of each row. The draws follow from ``cases`` alone, so two
@@ -65,9 +67,9 @@ def bootstrap(measure: Callable[[np.ndarray], Estimates], cases: np.ndarray) -> 
     with np.errstate(invalid="ignore", divide="ignore"):
         found = {name: [plain] for name, plain in measure(np.ones((1, len(cases)))).items()}
         # One patient shows nothing of how patients differ.
-        for start in range(0, _RESAMPLES if len(names) > 1 else 0, step):
+        for start in range(0, resamples if len(names) > 1 else 0, step):
             even = np.full(len(names), 1 / len(names))
-            draws = chance.multinomial(len(names), even, min(step, _RESAMPLES - start))
+            draws = chance.multinomial(len(names), even, min(step, resamples - start))
             for name, values in measure(draws[:, owners].astype(float)).items():
                 found[name].append(values)
     return {name: np.concatenate(parts) for name, parts in found.items()}

@@ -48,6 +48,32 @@ def scorecard(both: ByMode, model: Predictor, task: str, in_depth: bool) -> dict
     return card
 
 
+def acceptance(both: ByMode, model: Predictor, task: str) -> dict[str, Any]:
+    """The ``share`` of a task's rows that is accepted when told, and the ``error`` among those.
+
+    ``classes`` has the same for the rows of each true class, and ``not_told`` all of it again.
+    """
+    members = model.classes.members(model.classes.require_task(task))
+    labels = {model.classes.pairs[c][1]: c for c in members if c in model.classes.answerable}
+
+    def of_mode(found: Answers) -> dict[str, Any]:
+        each = {label: accepted(found.only(found.truth == c)) for label, c in labels.items()}
+        return accepted(found) | {"classes": each}
+
+    limit = {"max_error": model.rules[task].max_error}
+    return of_mode(both["task_il"]) | limit | {"not_told": of_mode(both["class_il"])}
+
+
+def accepted(found: Answers) -> dict[str, Any]:
+    """The ``count`` and the ``share`` of the answers that are accepted, and their ``error``."""
+    taken = found.accepted
+    return {
+        "count": int(taken.sum()),
+        "share": _share(taken),
+        "error": _share(found.wrong()[taken]),
+    }
+
+
 def _with_intervals(found: Estimates) -> dict[str, Any]:
     intervals = {name: interval(values) for name, values in found.items()}
     return {name: plain_value(values) for name, values in found.items()} | {"intervals": intervals}

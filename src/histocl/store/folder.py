@@ -23,9 +23,17 @@ from histocl.store.files import (
     sha256,
 )
 from histocl.store.hashed import TENSORS, UPDATES, StoredState, UpdateFiles, write_part
-from histocl.store.manifest import MOST_CLASSES, MOST_UPDATES, MOST_WIDTH, Head, Manifest, Report
+from histocl.store.manifest import (
+    MOST_CLASSES,
+    MOST_UPDATES,
+    MOST_WIDTH,
+    Head,
+    Manifest,
+    Report,
+    now,
+)
 from histocl.store.migration import migrate_manifest, migrate_report
-from histocl.store.task import by_name
+from histocl.store.task import Task, by_name
 
 if TYPE_CHECKING:
     from histocl.methods.learner import State
@@ -211,6 +219,9 @@ class ModelFolder:
     def point(self, head: Head | None = None, **changes: object) -> None:
         """Change ``current.json``, starting from ``head`` or else from what it says now."""
         head = head or self.head()
+        if (version := changes.get("version", head.version)) != head.version:
+            unnoted = [(head.version, None)] if head.version else []  # by an older release
+            changes["history"] = [*(head.history or unnoted), (version, now())]
         head = head.model_copy(update={"last": max([head.last, *self.numbers()]), **changes})
         self.files.write_record(POINTER, head.model_dump(mode="json"))
 
@@ -279,6 +290,15 @@ class ModelFolder:
             and sum(len(task.labels) for task in tasks) <= MOST_CLASSES
             and all(task.name and task.target in TARGETS for task in tasks)
             and all(len(task.labels) == len(task.updates[-1].counts) > 0 for task in tasks)
+            and all(map(_record_fits, tasks))
         ):
             raise ValueError("no model is like this")
         return replace(manifest, tasks=by_name(tasks))
+
+
+def _record_fits(task: Task) -> bool:
+    point, outcomes = task.operating_point, len(getattr(TARGETS[task.target], "outcome_names", ()))
+    return (not point or point.positive in task.labels) and all(
+        max(row.truth, row.answer) < len(task.labels) and len(row.outcome) == outcomes
+        for row in (*task.record, *task.not_told)
+    )

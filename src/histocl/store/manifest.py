@@ -1,8 +1,10 @@
 """What a model records of each version, and of what outlives any version."""
 
+import json
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -11,15 +13,22 @@ from pydantic import PlainSerializer, StringConstraints
 from histocl.base.records import Record
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.fingerprint import Fingerprint
+from histocl.methods.catalogue import needed_to_predict
+from histocl.scoring.record import as_counts
 from histocl.store.files import FORMAT, Digest, sha256
 from histocl.store.task import Identity, Task, Tasks, classes_of
 
 MOST_WIDTH, MOST_CLASSES, MOST_UPDATES = 2**16, 5_000, 10_000
 PartName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9-]{1,60}$")]
 Hashes = Annotated[frozenset[str], PlainSerializer(sorted)]
-Action = Literal["replace", "drop", "rename", "rollback", "erase", "merge"]
+Action = Literal["replace", "drop", "rename", "rollback", "erase", "merge", "threshold"]
 Report = dict[str, Any]
 """An update's scores before and after, as plain values. docs/upkeep.md lists the keys."""
+
+
+def now() -> str:
+    """The time, as a model records it."""
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Recipe(Record):
@@ -68,6 +77,20 @@ class Manifest:
         """The classes that this version knows."""
         return classes_of(self.tasks.values())
 
+    @cached_property
+    def hash(self) -> str:
+        """The SHA-256 of all that its answers and decisions depend on. An export has the same."""
+        facts: list[object] = [sorted(p for p in self.files.items() if needed_to_predict(p[0]))]
+        for task in self.tasks.values():
+            point, rows = (
+                task.operating_point,
+                (replace(r, value=0, outcome=()) for r in task.record),
+            )
+            counts = [replace(row, patients=round(row.patients, 6)) for row in as_counts(rows)]
+            facts += [task.name, task.labels, task.group, task.max_error, counts, task.not_told]
+            facts.append(point and (point.positive, point.threshold))
+        return sha256(json.dumps(facts, default=astuple).encode())
+
     @property
     def ids_only(self) -> bool:
         """Whether one of its ledgers has no labels and no hashes."""
@@ -90,6 +113,7 @@ class Head(Record):
     ``withdrawn`` has, for each erased patient, hashes of their inputs and of the updates that held
     them. It cannot be tested against an id without ``erased``, so an export may keep it.
     ``task_ids`` has the id that each name last had, for a task that is dropped and taught again.
+    ``history`` has each version that became current, with the time if that is known.
     """
 
     version: int | None = None
@@ -99,6 +123,7 @@ class Head(Record):
     withdrawn: dict[str, Hashes] = {}
     task_ids: dict[str, str] = {}
     card: Digest | None = None
+    history: list[tuple[int, str | None]] = []
 
     def has_forgotten(self, case: str) -> bool:
         """Whether the patient was named to `forget`, with or without erasure."""

@@ -11,6 +11,7 @@ from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 from histocl.data.classes import spelling_key
+from histocl.scoring.operating_points import OperatingPoint
 from histocl.store.files import FORMAT, sha256
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ _OF_UPDATE = (
 def migrate_manifest(fields: Fields) -> Fields:
     """An older manifest has one list of all updates, each of which describes its task again."""
     recipe, tasks, starts = fields["recipe"], dict[str, Fields](), Counter[str]()
+    thresholds: dict[str, Fields | None] = {}
     recipe["settings"] = {**_FORMER_SETTINGS.get(recipe["method"], {}), **recipe["settings"]}
     for step, old in enumerate(fields.pop("updates")):
         if (name := old["task"]) not in tasks:
@@ -55,7 +57,21 @@ def migrate_manifest(fields: Fields) -> Fields:
         task |= {key: old[key] for key in _OF_TASK if key in old}
         task |= {"group": old.get("group") or name, "scale": old["scale"] or task.get("scale")}
         task["updates"].append(_update(old, step, task["labels"]))
+        if point := old.get("operating_point"):
+            task["operating_point"] = _point(point, old, thresholds.get(name))
+        thresholds[name] = task.get("operating_point")
     return {**fields, "tasks": tasks}
+
+
+def _point(point: Fields, old: Fields, before: Fields | None) -> Fields:
+    """A threshold rested on the validation patients of the one update that last moved it."""
+    if before and before["threshold"] == point["threshold"]:
+        return {**point, "patients": before["patients"]}
+    rests_on, rows = OperatingPoint(**point).rests_on, old.get("rows", {})
+    cases = {
+        case for key, case in old["val"].items() if key in rows and rests_on(rows[key]["label"])
+    }
+    return {**point, "patients": len(cases) if rows else old["validated"]}
 
 
 def _update(old: Fields, step: int, labels: list[str]) -> Fields:
@@ -101,10 +117,11 @@ def migrate_report(fields: Fields) -> Fields:
 def migrate_tensors(
     part: str, read: Callable[[str], "Tensors"], settings: Mapping[str, Any]
 ) -> "Tensors":
-    """The tensors of a part. Only the panel's have changed, and only since format 1."""
+    """The tensors of a part. Only the panel's have changed."""
     tensors = read(part)
-    if part == "triage" and "trust" in tensors:
-        return _router(tensors)
+    if part == "triage" and "slopes" not in tensors:  # so it doubts all, until it is solved again
+        slopes = tensors["bias"].new_zeros(len(tensors["bias"]), len(tensors["bias"]))
+        return {**(_router(tensors) if "trust" in tensors else tensors), "slopes": slopes}
     if "familiarity.limit" in tensors:
         return _solved_task(tensors)
     if "triage.mass" in tensors:

@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
 
 from histocl.data.classes import CLASS, Classes, spelling_key
 from histocl.data.fingerprint import Fingerprint, Scale, TissueChoice
 from histocl.data.tables.sheet import Columns
+from histocl.scoring.decisions import MAX_ERROR, Rule
 from histocl.scoring.operating_points import OperatingPoint
+from histocl.scoring.record import Answered
 
 Role = Literal["train", "val", "test"]
 Identity = tuple[str, str]
@@ -50,7 +55,8 @@ class UpdateRecord:
 
     ``step`` orders the updates of all tasks. ``counts`` has the training examples of each label
     that the task knew afterwards. A ledger that is ``ids_only`` has no labels and no hashes, so
-    such an update can neither be taught again nor be recognised in a merge.
+    such an update can neither be taught again nor be recognised in a merge. ``record`` is its
+    part of the task's track record.
     """
 
     step: int
@@ -70,6 +76,7 @@ class UpdateRecord:
     remainder: str = ""
     ids_only: bool = False
     ledger: tuple[Entry, ...] = ()
+    record: tuple[Answered, ...] = ()
 
     @property
     def anonymous(self) -> bool:
@@ -87,13 +94,25 @@ class UpdateRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class KeptEvaluation:
+    """A task's ``scores`` on a user's table, after so many ``updates``, at this ``threshold``."""
+
+    name: str
+    created: str
+    updates: int
+    threshold: float | None
+    scores: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Task:
     """One question that a model answers. Its ``id`` outlasts every repair.
 
     ``labels`` are only ever appended, and ``renamed`` maps their former names to today's.
     ``columns`` has each naming of a table's columns that taught it, the latest last. ``patients``
     counts those that it was trained on. ``ancestors`` are the ids of the tasks that were merged
-    into it.
+    into it. For a method that does not cross-fit, ``validation`` counts today's answers for its
+    validation rows, and ``not_told`` those that it gave for any task's when none was told.
     """
 
     id: str
@@ -106,11 +125,30 @@ class Task:
     columns: tuple[Columns, ...] = ()
     by_patient: bool = False
     operating_point: OperatingPoint | None = None
+    max_error: Annotated[float, Field(gt=0, lt=0.5)] = MAX_ERROR
+    validation: tuple[Answered, ...] = ()
+    not_told: tuple[Answered, ...] = ()
+    evaluations: tuple[KeptEvaluation, ...] = ()
     scale: Scale | None = None
     tissue: TissueChoice = field(default_factory=TissueChoice)
     patients: int = 0
     ancestors: tuple[str, ...] = ()
     updates: tuple[UpdateRecord, ...] = ()
+
+    @property
+    def record(self) -> list[Answered]:
+        """Its track record."""
+        return [*self.validation, *(row for update in self.updates for row in update.record)]
+
+    @property
+    def threshold(self) -> float | None:
+        """That of its operating point, if it has one."""
+        return self.operating_point.threshold if self.operating_point else None
+
+    @cached_property
+    def rule(self) -> Rule:
+        """How it answers and decides."""
+        return Rule(self.labels, self.operating_point, self.max_error, self.record, self.not_told)
 
     def entries(self, *roles: Role) -> list[Entry]:
         """The rows of these roles in all its updates."""
@@ -157,6 +195,11 @@ Tasks = dict[str, Task]
 def by_name(tasks: Iterable[Task]) -> Tasks:
     """The tasks in their order."""
     return {task.name: task for task in sorted(tasks, key=lambda task: task.updates[0].step)}
+
+
+def rules_of(tasks: Tasks) -> dict[str, Rule]:
+    """Each task's rule, by its name."""
+    return {name: task.rule for name, task in tasks.items()}
 
 
 def in_order(tasks: Iterable[Task]) -> list[tuple[Task, UpdateRecord]]:

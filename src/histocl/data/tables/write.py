@@ -32,7 +32,7 @@ def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
 
 
 def refuse_other_file(out: Path | None, header: Sequence[str]) -> None:
-    """Results replace only a table that starts with this ``header``. Ask before the work."""
+    """Results replace only a file that starts with this ``header``. Ask before the work."""
     if out is None:
         return
     with suppress(FileNotFoundError):
@@ -42,7 +42,7 @@ def refuse_other_file(out: Path | None, header: Sequence[str]) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
     if out.is_file() and out.stat().st_size:
         with out.open("rb") as file:
-            if not file.readline(100).startswith(",".join(header).encode()):
+            if not file.read(100).startswith(",".join(header).encode()):
                 raise UsageError(
                     f"`out=` {out}: the file holds something other than predictions. Name another."
                 )

@@ -70,6 +70,9 @@ class ValueTarget(Target):
     outcome_names: ClassVar[tuple[str, ...]]
     """The title of each of an outcome's numbers, in a table of results."""
 
+    chance: ClassVar[float]
+    """The main score of answers that know nothing."""
+
     baseline_per_update: ClassVar[bool] = False
     """Whether only differences within one update's examples carry meaning."""
 

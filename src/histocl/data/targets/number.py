@@ -19,6 +19,7 @@ class Number(ValueTarget):
     """The outcome is (the number,), from the label's column."""
 
     name, guarded, outcome_names = "number", ("pearson", "r2"), ("truth",)
+    chance = 0.0
 
     def read(
         self, rows: Sequence[Row], table: Table, task: str, known: Sequence[str]

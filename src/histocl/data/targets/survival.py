@@ -45,7 +45,7 @@ class Survival(ValueTarget):
 
     name, guarded, outcome_names = "survival", ("c_index",), ("time", "event")
     columns = ("time", "event", "censored")
-    noun, baseline_per_update = "risk", True
+    noun, chance, baseline_per_update = "risk", 0.5, True
 
     def read(
         self, rows: Sequence[Row], table: Table, task: str, known: Sequence[str]

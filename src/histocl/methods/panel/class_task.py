@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import combinations, compress, count, takewhile
 from typing import Self
 
 import torch
@@ -12,12 +12,13 @@ from torch.nn import functional as F
 from histocl.base.runtime import seeded
 from histocl.data.examples import Update
 from histocl.data.features.bags import Tiles
-from histocl.methods.learner import Answer, Tensors, group, nest, take
+from histocl.methods.learner import Answer, HeldOut, Tensors, group, nest, take
 from histocl.methods.panel.calibration import Calibration, softened
+from histocl.methods.panel.folds import NO_FOLD
 from histocl.methods.panel.random_features import RandomFeatures, Summary
 from histocl.methods.panel.solving import USUAL_FACTOR, Linear, discriminant
 from histocl.methods.panel.specialist import Specialist
-from histocl.methods.panel.task import Parts, TaskPanel
+from histocl.methods.panel.task import BEYOND_DOUBT, Parts, TaskPanel, Triaged
 from histocl.methods.settings import PanelSettings
 
 _BLENDED = 0.6  # triage's usual factor in a blend, before the specialist takes its share
@@ -39,6 +40,7 @@ class ClassTask(TaskPanel):
         self._linear = Linear(torch.zeros(0, 0), torch.zeros(0))
         self._calibration = Calibration([USUAL_FACTOR], spread=0.5)
         self._blends: list[_Blend] = []
+        self._trained: Specialist | None = None  # by the last update, so its members have folds
 
     def _renumber(self, places: Sequence[int], classes: int) -> None:
         super()._renumber(places, classes)
@@ -55,22 +57,11 @@ class ClassTask(TaskPanel):
         return (scores * self._calibration.factors()).softmax(0)
 
     def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Answer:
-        """Triage shares out the probability, and each specialist redivides what its classes got.
-
-        Several specialists for the same classes count by their shares of the examples.
-        """
-        scores = self._scores(summary.units[None], summary.sketch[None])[0]
-        probabilities = (scores * self._calibration.factors()).softmax(0)
-        consulted: list[tuple[Specialist, Tensor]] = []
-        for blend in sorted(self._blends, key=lambda blend: -len(blend.specialist.classes)):
-            specialist, own = blend.specialist, blend.specialist.classes
-            logits, readings = specialist.read(bag, summary.magnitude)
-            both = torch.stack([scores[own], logits], -1)
-            divided = (both @ blend.calibration.factors()).softmax(0) * probabilities[own].sum()
-            rivals = sum(other.taught for other, _ in consulted if set(own) <= set(other.classes))
-            share = specialist.taught / (specialist.taught + rivals)
-            probabilities[own] = probabilities[own].lerp(divided, share)
-            consulted.append((specialist, readings))
+        scores = self._scores(summary.units[None], summary.sketch[None])
+        specialists = [blend.specialist for blend in self._widest_first()]
+        found = [specialist.read(bag, summary.magnitude) for specialist in specialists]
+        (probabilities,) = self._blended(scores, [logits[None] for logits, _ in found])
+        consulted = list(zip(specialists, (readings for _, readings in found), strict=True))
         if not tiles:
             return Answer(probabilities, int(probabilities.argmax()))
         own_scores, maps = self._maps(
@@ -102,6 +93,27 @@ class ClassTask(TaskPanel):
         scores = softened(self._linear(units), tails and tails / USUAL_FACTOR)
         return scores / self.remoteness(sketches)[:, None] ** 2
 
+    def _widest_first(self) -> list[_Blend]:
+        return sorted(self._blends, key=lambda blend: -len(blend.specialist.classes))
+
+    def _blended(self, scores: Tensor, logits: Sequence[Tensor]) -> Tensor:
+        """``[B, C]`` probabilities, from triage's scores and each specialist's ``[B, K]`` logits.
+
+        Triage shares out the probability, and each specialist redivides what its classes got.
+        Several for the same classes count by their shares of the examples. NaN is no answer.
+        """
+        probabilities = (scores * self._calibration.factors()).softmax(1)
+        consulted: list[Specialist] = []
+        for blend, said in zip(self._widest_first(), logits, strict=True):
+            specialist, own = blend.specialist, blend.specialist.classes
+            both, so_far = torch.stack([scores[:, own], said], -1), probabilities[:, own]
+            divided = (both @ blend.calibration.factors()).softmax(1) * so_far.sum(1, keepdim=True)
+            rivals = sum(other.taught for other in consulted if set(own) <= set(other.classes))
+            share = specialist.taught / (specialist.taught + rivals)
+            probabilities[:, own] = so_far.lerp(divided.where(~said.isnan(), so_far), share)
+            consulted.append(specialist)
+        return probabilities
+
     def _maps(
         self,
         bag: Tiles,
@@ -125,30 +137,54 @@ class ClassTask(TaskPanel):
         maps = (maps / taught).where(taught > 0, (USUAL_FACTOR * (evidence + rest)).softmax(1))
         return evidence[:, choice] if scores is None else scores, maps
 
-    def _learn(self, update: Update, train: Summary, val: Summary) -> None:
-        self._solve()
-        scores = self._scores(val.units, val.sketch)
-        labels = torch.tensor([example.label for example in update.val], dtype=torch.long)
-        right = F.one_hot(labels, self.classes).bool()
-        self._calibration.observe(scores[..., None], right, [e.case for e in update.val])
+    def _train(self, update: Update, folds: Tensor) -> None:
         # In the order of the examples, so that the labels' spelling changes nothing.
         present = list(dict.fromkeys(example.label for example in update.train))
-        if len(present) < 2:
-            return
-        blend = self._blend_for(present)
-        own = blend.specialist.classes
-        rows = [row for row, example in enumerate(update.val) if example.label in own]
-        checks = [update.val[row] for row in rows]
-        blend.specialist.learn(update.train, checks, update.title)
-        if rows:
-            bags = zip(checks, val.magnitude[rows], strict=True)
-            logits = torch.stack([blend.specialist.read(e.load(), size)[0] for e, size in bags])
-            both = torch.stack([scores[rows][:, own], logits], -1)
-            blend.calibration.observe(both, right[rows][:, own], [e.case for e in checks])
+        self._trained = None
+        if len(present) > 1:
+            self._trained = specialist = self._blend_for(present).specialist
+            val = [example for example in update.val if example.label in specialist.classes]
+            specialist.learn(update.train, folds, val, update.title)
+
+    def _answer(self, found: Triaged, as_it_is: bool) -> HeldOut:
+        logits = [
+            blend.specialist.answer(
+                found.examples,
+                found.magnitudes,
+                found.folds.where(torch.tensor(blend.specialist is self._trained), NO_FOLD),
+            )
+            for blend in self._widest_first()
+        ]
+        uncalibrated = self._blended(found.scores, logits)
+        labels = torch.tensor([example.label for example in found.examples], dtype=torch.long)
+        right, cases = F.one_hot(labels, self.classes).bool(), [e.case for e in found.examples]
+        self._calibration.observe(found.scores[..., None], right, cases)
+        for blend, said in zip(self._widest_first(), logits, strict=True):
+            own = blend.specialist.classes
+            rows = right[:, own].any(1) & ~said.isnan().any(1)
+            both = torch.stack([found.scores[:, own], said], -1)[rows]
+            blend.calibration.observe(both, right[rows][:, own], list(compress(cases, rows)))
+        probabilities = uncalibrated if as_it_is else self._blended(found.scores, logits)
+        return HeldOut(found.examples, probabilities, found.strangeness)
+
+    def _reversals(self, before: Self) -> list[tuple[int, int]]:
+        """A site may move all its slides one way, so two classes' means are compared."""
+        scores, counts = self._linear(before.sums.means), before.sums.counts
+        found = []
+        for one, other in combinations(range(before.classes), 2):
+            leads = scores[:, one] - scores[:, other]
+            if (gap := leads[one] - leads[other]) < 0:
+                spread = sum(
+                    self._spreads(self._linear.weights[:, one] - self._linear.weights[:, other])
+                )
+                if gap < -BEYOND_DOUBT * spread * (1 / counts[one] + 1 / counts[other]) ** 0.5:
+                    found.append((one, other))
+        return found
 
     def _solve(self) -> None:
-        triage = self.settings.triage
-        self._linear = discriminant(*self.across_sites(), triage.task_ridge, not triage.tile_weight)
+        pure = not self.settings.triage.tile_weight
+        found = discriminant(*self.across_sites(), self._ridges, pure)
+        self._linear, self._ridges = found.linear, found.ridges
 
     def _own_state(self) -> Parts:
         specialists = {

@@ -9,14 +9,12 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from histocl.base.errors import HistoclError
 from histocl.methods.learner import Tensors, take
-from histocl.methods.panel.sums import ClassStatistics
+from histocl.methods.panel.sums import LEAST_RIDGE, ClassStatistics, cholesky
 from histocl.methods.settings import FamiliaritySettings
 
 _FOLDS = 10
 _LEAST_FREEDOM = 2  # examples beyond one a class, without which there is no spread to go by
-_LEAST_RIDGE = 3e-3  # above the rounding of stored sums
 _EDGES = torch.linspace(-4, 8, 601, dtype=torch.float64)  # of log(distance / expected distance)
 USUAL_SPREAD, _PRIOR_SLIDES = 0.2, 3
 _MEDIAN = 0.7  # the strangeness of a task's typical slide
@@ -38,11 +36,9 @@ class Mahalanobis:
         """Under the sums' covariance, with ``ridge`` times its mean variance added."""
         covariance, means = sums.covariance()[0].double(), sums.means[sums.counts > 0]
         variance, freedom = float(covariance.diagonal().mean()), sums.total - len(means)
-        added = max(ridge, _LEAST_RIDGE) * (variance or 1.0)
+        added = max(ridge, LEAST_RIDGE) * (variance or 1.0)
         identity = torch.eye(len(covariance), dtype=torch.float64)
-        root, failed = torch.linalg.cholesky_ex(covariance + added * identity)
-        if failed:
-            raise HistoclError("The running sums are not those of any slides. Restore the model.")
+        root = cholesky(covariance, added)
         whitening = torch.linalg.solve_triangular(root, identity, upper=False).T
         expected = 0.0
         if freedom >= _LEAST_FREEDOM and variance > 0:
@@ -82,6 +78,13 @@ class Familiarity:
         self._sums.add(sketches, labels)
         self._count(self._sums, val)
 
+    def without(self, sketches: Tensor, labels: Tensor) -> Self:
+        """A copy on the same scale, as if it had not learned these ``[B, S]`` sketches."""
+        rest = copy.deepcopy(self)
+        rest._sums.add(sketches, labels, -1)
+        rest.solve()
+        return rest
+
     def renumber(self, places: Sequence[int], classes: int) -> None:
         """Move each class to its place among ``classes``."""
         self._sums.renumber(places, classes)
@@ -99,9 +102,9 @@ class Familiarity:
         self._limit = self._metric.expected * math.exp(limit) if self._ratios.any() else 0.0
         self._power = -math.log(_MEDIAN) / max(limit - median, USUAL_SPREAD / 2)
 
-    def strangeness(self, sketch: Tensor) -> float:
-        """Above 1 for an unfamiliar ``[S]`` sketch; 0 until there are slides to compare with."""
-        return float(self._over_limit(sketch[None]) ** self._power)
+    def strangeness(self, sketches: Tensor) -> Tensor:
+        """``[B]``: above 1 for an unfamiliar sketch; 0 until there are slides to compare with."""
+        return self._over_limit(sketches) ** self._power
 
     def remoteness(self, sketches: Tensor) -> Tensor:
         """``[B]``: how many times as far as the typical slide the sketches lie, and at least 1."""

@@ -13,17 +13,15 @@ from histocl.data.classes import Classes
 from histocl.data.examples import Update
 from histocl.data.features.bags import Tiles
 from histocl.data.targets import ValueTarget, find_target
-from histocl.methods.learner import Answer, Learner, Reader, State, checking, group
+from histocl.methods.learner import Answer, HeldOut, Learner, Reader, State
 from histocl.methods.panel.calibration import softened
 from histocl.methods.panel.class_task import ClassTask
 from histocl.methods.panel.random_features import RandomFeatures, Summary
-from histocl.methods.panel.solving import Linear, discriminant
-from histocl.methods.panel.sums import ClassStatistics
+from histocl.methods.panel.router import Router, solve_router
 from histocl.methods.panel.task import TaskPanel
 from histocl.methods.panel.value_task import ValueTask
 from histocl.methods.settings import PanelSettings
 
-_HALF_WEIGHT = 20  # slides; beyond a few dozen, every task shapes the covariance alike
 # A task's specialists are not asked below these odds to the likeliest task, before softening.
 _OUTSIDER = 1e-3
 
@@ -36,8 +34,7 @@ class PanelLearner(Learner):
         " model pays the tile little attention. The map of a number or a risk is 0.5 where a tile"
         " speaks for the training mean, and higher where it speaks for more."
     )
-    flags_unfamiliar = learns_values = True
-    validates_values = False
+    flags_unfamiliar = learns_values = cross_fits = True
 
     def __init__(self, settings: PanelSettings, width: int, seed: int, runtime: Runtime) -> None:
         self.settings, self.seed = settings, seed
@@ -45,7 +42,7 @@ class PanelLearner(Learner):
         self.features = RandomFeatures(width, settings.triage, runtime)
         self.classes = Classes()
         self.tasks: list[TaskPanel] = []
-        self._router: Linear | None = None
+        self._router: Router | None = None
         gap = softened(torch.tensor([_OUTSIDER, 1]).log(), settings.triage.tails).diff()
         self._outsider = float(gap.neg().exp())
 
@@ -86,6 +83,12 @@ class PanelLearner(Learner):
             for row, summary in enumerate(summaries)
         ]
 
+    def held_out(self, task: int) -> HeldOut:
+        return self.tasks[task].held_out
+
+    def reversals(self, task: int) -> list[tuple[int, int]]:
+        return self.tasks[task].reversals
+
     def value_spread(self, task: int) -> tuple[float, float]:
         found = self.tasks[task]
         assert isinstance(found, ValueTask)
@@ -102,12 +105,12 @@ class PanelLearner(Learner):
             read_sums = partial(state.__getitem__, f"sums-{number}")
             task.load_state(state[f"task-{number}"], read_sums, sizes[number])
         columns = sum(sizes[number] for number in self.classes.routed)
-        self._router = Linear.stored(state["triage"], self.features.size, columns)
+        self._router = Router.stored(state["triage"], self.features.size, columns)
 
     def _answer(
         self, summary: Summary, consult: Callable[[int], Answer], task: int | None
     ) -> Answer:
-        shares = self._shares(summary) if task is None else {task: 1.0}
+        shares, doubts = self._shares(summary) if task is None else ({task: 1.0}, {task: 0.0})
         probabilities = torch.zeros(len(self.classes), dtype=torch.float64)
         least = self._outsider * max(shares.values())
         for number, share in shares.items():
@@ -119,17 +122,25 @@ class PanelLearner(Learner):
             consult(owner),
             probabilities=probabilities,
             choice=choice,
-            strangeness=self.tasks[owner].familiarity.strangeness(summary.sketch),
+            strangeness=float(self.tasks[owner].familiarity.strangeness(summary.sketch[None])),
             features=summary.units,
+            doubt=doubts[owner],
         )
 
-    def _shares(self, summary: Summary) -> dict[int, float]:
-        """The probability of each task that is routed to. A remote bag's are more even."""
+    def _shares(self, summary: Summary) -> tuple[dict[int, float], dict[int, float]]:
+        """The probability of each task that is routed to, and the router's doubt of it.
+
+        A remote bag's probabilities are more even.
+        """
         routed = {number: self.tasks[number] for number in self.classes.routed}
         remoteness = min(float(task.remoteness(summary.sketch[None])) for task in routed.values())
-        logits = softened(self._solved_router()(summary.units), self.settings.triage.tails)
-        columns = (logits / remoteness).softmax(0).split([t.classes for t in routed.values()])
-        return {number: float(own.sum()) for number, own in zip(routed, columns, strict=True)}
+        router, sizes = self._solved_router(), [task.classes for task in routed.values()]
+        scores = router(summary.units)
+        columns = (
+            (softened(scores, self.settings.triage.tails) / remoteness).softmax(0).split(sizes)
+        )
+        shares = {number: float(own.sum()) for number, own in zip(routed, columns, strict=True)}
+        return shares, dict(zip(routed, router.doubts(scores, sizes), strict=True))
 
     def _parts(self, tasks: Iterable[int]) -> State:
         parts = {"lens": self.features.state(), "triage": dict(vars(self._solved_router()))}
@@ -138,7 +149,7 @@ class PanelLearner(Learner):
             parts[f"sums-{number}"] = dict(self.tasks[number].read_sums())
         return parts
 
-    def _solved_router(self) -> Linear:
+    def _solved_router(self) -> Router:
         if self._router is None:
             self._router = solve_router([self.tasks[number] for number in self.classes.routed])
         return self._router
@@ -151,36 +162,3 @@ class PanelLearner(Learner):
                 if isinstance(target, ValueTarget)
                 else ClassTask(self.features, self.settings)
             )
-
-
-def solve_router(tasks: Sequence[TaskPanel]) -> Linear:
-    """Log-odds for the classes of all the tasks: the same to the last bit for any order of them.
-
-    Only one task's scatter is unpacked at a time.
-    """
-    sizes, settings = [task.classes for task in tasks], tasks[0].settings.triage
-    if len(tasks) == 1:
-        zeros = torch.zeros(tasks[0].features.size, sizes[0])
-        return Linear(zeros, zeros[0].clone())
-    with checking("The model's running sums"):
-        stored = (group(task.read_sums(), "triage") for task in tasks)
-        keys = [(sorted(s["means"].sum(1).tolist()), float(s["counts"].sum())) for s in stored]
-    order = sorted(range(len(tasks)), key=lambda number: keys[number][0])
-    weights = [keys[number][1] / (keys[number][1] + _HALF_WEIGHT) for number in order]
-    sums, total = ClassStatistics(settings.width, tasks[0].features.views), sum(n for _, n in keys)
-    sites = []
-    for number, weight in zip(order, weights, strict=True):
-        tasks[number].unpack()
-        (own, offsets), share = tasks[number].across_sites(), weight / sum(weights)
-        del tasks[number].sums
-        sums.means, sums.counts = (
-            torch.cat([sums.means, own.means]),
-            torch.cat([sums.counts, own.counts]),
-        )
-        sums.scatter.add_(own.scatter, alpha=share * total / own.total)
-        sites.append(offsets * share**0.5)
-    pure = not settings.tile_weight
-    found = discriminant(sums, torch.cat(sites), settings.ridge, pure, routing=True)
-    columns = torch.arange(sum(sizes)).split(sizes)
-    back = torch.cat([columns[number] for number in order]).argsort()
-    return Linear(found.weights[:, back], found.bias[back])

@@ -39,6 +39,10 @@ class Summary:
     sketch: Tensor
     magnitude: Tensor
 
+    def only(self, rows: Tensor) -> "Summary":
+        """Some of B bags."""
+        return Summary(*(each[rows] for each in vars(self).values()))
+
 
 class RandomFeatures:
     """Scales tiles, projects them with random signs, and sums a bag up in ``views`` ways."""

@@ -1,5 +1,6 @@
 """Linear models in closed form, from running sums. Each summary has its own, and they average."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from histocl.methods.learner import Tensors, take
-from histocl.methods.panel.sums import ClassStatistics
+from histocl.methods.panel.sums import LEAST_RIDGE, ClassStatistics, cholesky
 
 _RIDGES = torch.logspace(-2, 3, 31, dtype=torch.float64)
 _SUMMARY_WEIGHTS = (1, 3, 2)  # of the mean, the peak and the spread in a discriminant
@@ -40,6 +41,10 @@ class Linear:
         return cls(weights, take(state, "bias", torch.float32, columns))
 
 
+Ridges = Sequence[float | None]
+"""One for each summary, as a share of its mean variance. The data chooses one that is None."""
+
+
 class _Spectrum:
     """One summary's covariance, taken apart so that any ridge is quick to try."""
 
@@ -65,17 +70,54 @@ class _Spectrum:
         posterior = (-(_EVIDENCE * (cost + misfit) + prior) / 2).softmax(0)
         return float((posterior @ _RIDGES.log()).exp())
 
-    def solve(self, rows: Tensor, ridge: float, sites: Tensor) -> Tensor:
-        """``[H, K]`` weights in the basis, with the ``[S, H]`` sites' outer products added."""
-        inverse, sites = 1 / (self.values + ridge)[:, None], sites.double() @ self.basis
-        weights, pull = inverse * (rows @ self.basis).T, inverse * sites.T
+
+class _Ridged:
+    """One summary's covariance, with ``ridge`` times ``scale`` added to its diagonal."""
+
+    def __init__(self, covariance: Tensor, scale: float, ridge: float) -> None:
+        self._covariance, self._added = covariance.double(), max(ridge, LEAST_RIDGE) * scale
+        self._root = cholesky(self._covariance, self._added)
+
+    def solve(self, rows: Tensor, sites: Tensor) -> Tensor:
+        """``[H, K]`` weights for ``[K, H]`` rows, with ``[S, H]`` sites' outer products added."""
+        sites = sites.double()
+        weights, pull = (torch.cholesky_solve(t.T, self._root) for t in (rows, sites))
         inner = sites @ pull + torch.eye(len(sites))
         return weights - pull @ torch.linalg.solve(inner, sites @ weights)  # Woodbury's identity
 
+    def of_scores(self, weights: Tensor) -> Tensor:
+        """``[K, K]``: the covariance of the scores that ``[H, K]`` weights give."""
+        return weights.T @ self._covariance @ weights
+
+    def freedom(self) -> float:
+        """The effective number of weights."""
+        root = self._root.float()
+        inverse = torch.linalg.solve_triangular(root, torch.eye(len(root)), upper=False)
+        return max(0.0, len(root) - self._added * float(inverse.double().square().sum()))
+
+
+@dataclass(frozen=True)
+class Discriminant:
+    """A ``linear`` model, its ``ridges``, and how new examples' ``[C]`` scores should spread.
+
+    Row c of ``means`` ``[C, C]`` has the mean scores of class c, apart from the bias. ``spreads``
+    ``[C, C]`` has the standard deviation of the difference between two scores.
+    """
+
+    linear: Linear
+    ridges: Ridges
+    means: Tensor
+    spreads: Tensor
+
+    def slopes(self) -> Tensor:
+        """``[C, C]``, up to 1: the factor that turns the difference of two scores into log-odds."""
+        leads = self.means.diagonal()[:, None] - self.means
+        return ((leads + leads.T) / self.spreads.square().clamp(min=_ROUNDING)).clamp(0, 1).float()
+
 
 def discriminant(
-    sums: ClassStatistics, sites: Tensor, ridge: float | None, pure: bool, routing: bool = False
-) -> Linear:
+    sums: ClassStatistics, sites: Tensor, ridges: Ridges, pure: bool, routing: bool = False
+) -> Discriminant:
     """Linear discriminant analysis with equal priors, which discounts ``[S, F]`` directions.
 
     ``pure`` says that the scatter holds the examples' own differences and nothing else. For
@@ -83,13 +125,23 @@ def discriminant(
     a slide that strays from its own task then falls less readily to a neighbour.
     """
     views = len(sums.scatter)
-    parts = zip(sums.means.chunk(views, 1), sums.covariance(), sites.chunk(views, 1), strict=True)
-    found = [_discriminant(sums.counts, *part, ridge, pure, routing) for part in parts]
-    weights, biases = (torch.stack(each) for each in zip(*found, strict=True))
-    shares = torch.tensor(_SUMMARY_WEIGHTS[:views]) * weights.flatten(1).any(1)
+    means = sums.means.chunk(views, 1)
+    parts = zip(means, sums.covariance(), sites.chunk(views, 1), ridges, strict=True)
+    found = [_discriminant(sums.counts, *part, pure, routing) for part in parts]
+    shares = torch.tensor(_SUMMARY_WEIGHTS[:views]) * torch.stack(
+        [f.linear.weights.any() for f in found]
+    )
     shares = shares.double() / shares.sum().clamp(min=1)
-    return Linear(
-        (weights * shares[:, None, None]).flatten(0, 1).float(), (shares @ biases).float()
+
+    def mean(tensors: list[Tensor]) -> Tensor:
+        return torch.tensordot(shares, torch.stack(tensors), 1)
+
+    weights = torch.cat([share * f.linear.weights for share, f in zip(shares, found, strict=True)])
+    return Discriminant(
+        Linear(weights.float(), mean([f.linear.bias for f in found]).float()),
+        [f.ridges[0] for f in found],
+        mean([f.means for f in found]),
+        mean([f.spreads for f in found]),  # at most; the summaries are far from independent
     )
 
 
@@ -101,42 +153,47 @@ def _discriminant(
     ridge: float | None,
     pure: bool,
     routing: bool,
-) -> tuple[Tensor, Tensor]:
-    """One summary's ``[H, C]`` weights and ``[C]`` bias."""
+) -> Discriminant:
+    """Of one summary."""
     total, centre, classes = float(counts.sum()), means.mean(0), len(means)
     offsets, shares = means - centre, counts / total
     if offsets.square().mean() < _ROUNDING:  # one class, or a summary that bags of one tile lack
-        return torch.zeros_like(offsets.T), torch.zeros_like(counts)
+        zeros = counts.new_zeros(classes, classes)
+        return Discriminant(Linear(torch.zeros_like(offsets.T), zeros[0]), [ridge], zeros, zeros)
     scale = float(covariance.diagonal().mean() + offsets.square().mean())
-    spectrum = _Spectrum(covariance, scale, total)
     if ridge is None:
+        spectrum = _Spectrum(covariance, scale, total)
         between = spectrum.explained((means - shares @ means) * shares.sqrt()[:, None])
         misfit = -(total - classes) * (between + torch.eye(classes)).logdet()
         ridge = spectrum.likeliest_ridge(misfit, classes - 1) * (_ROUTING_RIDGE if routing else 1)
-    turned = spectrum.solve(offsets, ridge, sites)
-    plain = spectrum.basis @ turned
+    ridged = _Ridged(covariance, scale, ridge)
+    plain = ridged.solve(offsets, sites)
     products = offsets @ plain
     apart = products.diagonal()
     # A class's mean is noisy, so it lies farther from new examples than from its own. The bias
     # gives that distance back; without it, rare classes are rarely chosen.
-    freedom = float((spectrum.values / (spectrum.values + ridge)).sum())
+    freedom = ridged.freedom()
     kept = 1 - min(freedom / total, _MOST_LEVERAGE) if pure else 1.0
     noise = freedom / kept / counts
-    weights, bias = plain, (noise - apart) / 2
+    mixing, bias = torch.eye(classes, dtype=torch.float64), (noise - apart) / 2
+    joint = ridged.of_scores(plain) / kept**2
     if pure:  # On new examples, scores lie less far apart and vary more. The ratio gives log-odds.
         signal = max(apart.mean() - noise.mean() * (1 - 1 / classes), _LEAST_SIGNAL * apart.mean())
-        variance = (spectrum.values @ turned.square()).mean() / kept**2 + 4 * signal**2 / total
-        weights, bias = (t * signal / variance / USUAL_FACTOR for t in (weights, bias))
+        variance = joint.diagonal().mean() + 4 * signal**2 / total
+        mixing, bias = (t * signal / variance / USUAL_FACTOR for t in (mixing, bias))
     if routing:
-        regression = plain @ (torch.eye(classes) + products / classes).inverse()
-        weights = _ROUTING_DISCRIMINANT * weights + _ROUTING_REGRESSION * regression
+        regression = (torch.eye(classes) + products / classes).inverse()
+        mixing = _ROUTING_DISCRIMINANT * mixing + _ROUTING_REGRESSION * regression
         bias = _ROUTING_DISCRIMINANT * bias
-    return weights, bias - centre @ weights
+    weights, joint = plain @ mixing, mixing.T @ joint @ mixing
+    spreads = (joint.diagonal()[:, None] + joint.diagonal() - 2 * joint).clamp(min=0).sqrt()
+    linear = Linear(weights, bias - centre @ weights)
+    return Discriminant(linear, [ridge], (products - noise.diag()) @ mixing, spreads)
 
 
 def ridge_regression(
-    sums: ClassStatistics, cross: Tensor, sites: Tensor, ridge: float | None
-) -> Tensor:
+    sums: ClassStatistics, cross: Tensor, sites: Tensor, ridges: Ridges
+) -> tuple[Tensor, Ridges]:
     """``[F]`` weights for a response of variance 1 and ``[F]`` covariance with the units.
 
     The summaries count by the ratio of their signal to their noise. In a plain average, one that
@@ -145,13 +202,15 @@ def ridge_regression(
     views = len(sums.scatter)
     weights, ratios = torch.zeros_like(cross).view(views, -1), cross.new_zeros(views)
     parts = zip(sums.covariance(), cross[None].chunk(views, 1), sites.chunk(views, 1), strict=True)
+    chosen = list(ridges)
     for view, (covariance, own, offsets) in enumerate(parts):
         if (scale := float(covariance.diagonal().mean())) > _ROUNDING:
-            spectrum = _Spectrum(covariance, scale, sums.total)
-            left = (1 - spectrum.explained(own).flatten()).clamp(min=_LEAST_NOISE)
-            chosen = ridge or spectrum.likeliest_ridge((sums.total - 1) * left.log(), 1)
-            turned = spectrum.solve(own, chosen, offsets)[:, 0]
-            weights[view] = spectrum.basis @ turned
+            if (ridge := ridges[view]) is None:
+                spectrum = _Spectrum(covariance, scale, sums.total)
+                left = (1 - spectrum.explained(own).flatten()).clamp(min=_LEAST_NOISE)
+                chosen[view] = ridge = spectrum.likeliest_ridge((sums.total - 1) * left.log(), 1)
+            ridged = _Ridged(covariance, scale, ridge)
+            weights[view] = (found := ridged.solve(own, offsets))[:, 0]
             noise = (1 - own[0] @ weights[view]).clamp(min=_LEAST_NOISE)
-            ratios[view] = (spectrum.values @ turned.square() / noise).sqrt()
-    return (weights * (ratios / ratios.sum().clamp(min=1e-300))[:, None]).flatten()
+            ratios[view] = (ridged.of_scores(found)[0, 0].clamp(min=0) / noise).sqrt()
+    return (weights * (ratios / ratios.sum().clamp(min=1e-300))[:, None]).flatten(), chosen

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import cast
@@ -12,12 +13,13 @@ from torch.nn import functional as F
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from histocl.base.progress import track
-from histocl.base.runtime import seeded, to_device
+from histocl.base.runtime import to_device
 from histocl.data.classes import NO_CLASS
 from histocl.data.examples import Example, balancing_weights, in_batches, random_tiles
 from histocl.data.features.bags import Tiles
 from histocl.methods.learner import Tensors, fill, group, nest, take
 from histocl.methods.networks.standardiser import Standardiser
+from histocl.methods.panel.folds import FOLDS, NO_FOLD
 from histocl.methods.panel.random_features import RandomFeatures
 from histocl.methods.settings import SpecialistSettings
 
@@ -25,9 +27,13 @@ _STEPS_PER_ROUND = (10, 200)
 _TILES_PER_STEP = 64  # at least, so that bags of one do not learn from a handful of tiles a step
 _MOST_TILES_PER_STEP, _LEAST_BAGS = 8192, 4  # long bags share a step with fewer others
 _CHUNK = 4096
-_HELD_BYTES = 2**29
+_MOST_CHECKS, _HELD_BYTES = 256, 2**29  # of the held-out bags that stop the training
 _PROBES = 32  # bags of each class on which the background is sought
 _NEARLY_ALL = 0.8
+_FOUND = 0.9  # of the loss of guessing. Until then it trains on, since a lesion is found suddenly
+_ALL = slice(None)
+
+_Checks = dict[int, list[tuple[Example, Tensor]]]  # by fold, with their scaled tiles
 
 
 class GatedAttention(nn.Module):
@@ -44,14 +50,20 @@ class GatedAttention(nn.Module):
         self.evidence = _uniform(members, width, classes)
         self.bias = nn.Parameter(torch.zeros(members, 1, classes))
 
-    def read_tiles(self, tiles: Tensor) -> Tensor:
-        """``[N, D]`` to ``[M, N, 1 + C]``: each tile's attention logit, then its class logits."""
-        hidden = self.hidden(tiles).relu_().unflatten(1, (self.members, -1)).transpose(0, 1)
-        content, gate = torch.baddbmm(self.gate_bias, hidden, self.gates).chunk(2, -1)
+    def read_tiles(self, tiles: Tensor, own: slice = _ALL) -> Tensor:
+        """``[N, D]`` to ``[M, N, 1 + C]``: each tile's attention logit, then its class logits.
+
+        ``own`` picks the members that read.
+        """
+        weight, bias = (t.unflatten(0, (self.members, -1))[own] for t in self.hidden.parameters())
+        hidden = F.linear(tiles, weight.flatten(0, 1), bias.flatten()).relu_()
+        hidden = hidden.unflatten(1, bias.shape).transpose(0, 1)
+        content, gate = torch.baddbmm(self.gate_bias[own], hidden, self.gates[own]).chunk(2, -1)
         # Hidden units drop out for a whole step, which costs nothing per tile.
-        kept = F.dropout(torch.ones_like(self.evidence[..., :1]), self.dropout, self.training)
-        evidence = torch.baddbmm(self.bias, hidden, self.evidence * kept)
-        return torch.cat([(content.tanh() * gate.sigmoid()) @ self.attention, evidence], -1).float()
+        kept = F.dropout(torch.ones_like(self.evidence[own, :, :1]), self.dropout, self.training)
+        evidence = torch.baddbmm(self.bias[own], hidden, self.evidence[own] * kept)
+        attention = (content.tanh() * gate.sigmoid()) @ self.attention[own]
+        return torch.cat([attention, evidence], -1).float()
 
     def forward(self, bags: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """B bags to their ``[M, B, C]`` logits, and the ``[M, B]`` focus of their attention.
@@ -92,13 +104,18 @@ class Specialist:
         self._network = GatedAttention(inputs, len(classes), s.members, s.width, s.dropout)
         self._network.to(runtime.device).eval()
 
-    def learn(self, train: Sequence[Example], val: Sequence[Example], title: str) -> None:
-        """Train on more cases, then average the old and new weights by their numbers of cases."""
+    def learn(
+        self, train: Sequence[Example], folds: Tensor, val: Sequence[Example], title: str
+    ) -> None:
+        """Train on more cases, then average the old and new weights by their numbers of cases.
+
+        Each member leaves out one of the ``[B]`` folds. Those and ``val`` stop the training.
+        """
         if not self.taught:
             most = self.settings.max_tiles
             bags = (random_tiles(example.thinned(most), most) for example in train)
             self._standardiser.fit(map(self._normalise, bags))
-        best = self._train(train, val, title)
+        best = self._train(train, folds, val, title)
         self.taught += len(train)
         for name, weight in self._network.state_dict().items():
             # Rounded as they will be stored, so that saving changes no answer.
@@ -110,6 +127,15 @@ class Specialist:
         parts = (self._scaled(part, magnitude) for part in bag.split(_CHUNK))
         readings = self._read(self._network, parts, len(bag))
         return pool(readings), readings.mean(0)
+
+    def answer(self, examples: Sequence[Example], magnitudes: Tensor, folds: Tensor) -> Tensor:
+        """``[B, K]`` logits from the members that left out each one's fold; NaN if none did."""
+        logits = torch.full((len(examples), len(self.classes)), torch.nan)
+        for fold in (fold for fold in folds.unique().tolist() if fold < self.settings.members):
+            rows = (folds == fold).nonzero()[:, 0].tolist()
+            bags = (self._scaled(examples[row].load(), magnitudes[row]) for row in rows)
+            logits[rows] = self._logits(self._network, bags, fold)
+        return logits
 
     def tile_scores(self, readings: Tensor, label: int) -> Tensor:
         """``[N]``: each tile's attention logit, plus its log-odds for the class ``label``.
@@ -157,15 +183,26 @@ class Specialist:
         return self._scaled(example.thinned(self.settings.max_tiles))
 
     @torch.no_grad()
-    def _read(self, network: GatedAttention, parts: Iterable[Tensor], count: int) -> Tensor:
+    def _read(
+        self, network: GatedAttention, parts: Iterable[Tensor], count: int, own: slice = _ALL
+    ) -> Tensor:
         """``[M, N, 1 + K]`` for N scaled tiles, allocated at once to avoid heap fragmentation."""
-        readings = torch.empty(network.members, count, 1 + len(self.classes))
+        readings = torch.empty(len(range(network.members)[own]), count, 1 + len(self.classes))
         with self.runtime.for_bags(count * len(self._standardiser.mean)).autocast():
             end = 0
             for part in parts:
                 start, end = end, end + len(part)
-                readings[:, start:end] = network.read_tiles(part)
+                readings[:, start:end] = network.read_tiles(part, own)
         return readings
+
+    def _logits(self, network: GatedAttention, bags: Iterable[Tensor], fold: int) -> Tensor:
+        """``[B, K]`` for scaled bags, from the members that leave out their ``fold``."""
+        own, logits = _ALL if fold == NO_FOLD else slice(fold, None, FOLDS), []
+        for batch in in_batches(bags):
+            tiles = torch.cat(batch)
+            readings = self._read(network, tiles.split(_CHUNK), len(tiles), own)
+            logits += [pool(each).tolist() for each in readings.split([*map(len, batch)], 1)]
+        return torch.tensor(logits)
 
     def _probe(self, train: Sequence[Example]) -> None:
         """Read some bags of each class, to find the usual tile's attention and the background.
@@ -173,16 +210,18 @@ class Specialist:
         That is the class which the bulk of the tiles speaks for, in its own bags and in another's.
         """
         probes = [e for c in self.classes for e in [e for e in train if e.label == c][:_PROBES]]
-        usual = torch.empty(len(probes), 1 + len(self.classes))
+        attention, votes = torch.empty(len(probes)), torch.empty(len(probes), dtype=torch.long)
         logits, places = torch.empty(len(probes), len(self.classes)), self._targets(probes)
         for row, tiles in enumerate(map(self._thinned, probes)):
             readings = self._read(self._network, [tiles], len(tiles))
-            usual[row], logits[row] = readings.mean((0, 1)), pool(readings)
+            each, logits[row] = readings.mean(0), pool(readings)
+            attention[row], votes[row] = (
+                each[:, 0].mean(),
+                each[:, 1:].argmax(1).bincount().argmax(),
+            )
         share = len(train) / self.taught
-        self._usual_attention += share * (float(usual[:, 0].mean()) - self._usual_attention)
-        own, voted = (
-            F.one_hot(t, len(self.classes)).double() for t in (places, usual[:, 1:].argmax(1))
-        )
+        self._usual_attention += share * (float(attention.mean()) - self._usual_attention)
+        own, voted = (F.one_hot(t, len(self.classes)).double() for t in (places, votes))
         claims = own.T @ voted / own.sum(0)[:, None] >= _NEARLY_ALL
         found = (claims.diagonal() & (claims.sum(0) > 1)).nonzero()
         if self._background == NO_CLASS and len(found):
@@ -206,8 +245,10 @@ class Specialist:
             bias = self._network.bias[..., self._background]
             bias.copy_((bias + share * float(highest + lowest) / 2).half())
 
-    def _train(self, train: Sequence[Example], val: Sequence[Example], title: str) -> Tensors:
-        """The running average of the weights, from the round with the best validation loss."""
+    def _train(
+        self, train: Sequence[Example], folds: Tensor, val: Sequence[Example], title: str
+    ) -> Tensors:
+        """The running average of the weights, from the round with the best held-out loss."""
         s = self.settings
         network = copy.deepcopy(self._network).train()
         optimiser = torch.optim.AdamW(
@@ -218,19 +259,21 @@ class Specialist:
         steps, batch = self._round(train)
         labels = self._targets(train).tolist()
         present = torch.tensor(labels).bincount(minlength=len(self.classes)) > 0
-        checks = self._validation_bags(val)
+        checks = self._checks(train, folds, val)
+        learns = folds != torch.arange(s.members)[:, None] % FOLDS
         best_loss, best_round, best = math.inf, 0, None
         for number in track(range(s.rounds), f"{title}: training the specialist"):
             for picks in _draw(labels, steps * batch, batch < s.batch).view(steps, batch):
                 optimiser.zero_grad()
-                self._loss(network, [train[i] for i in picks.tolist()], present).backward()
+                drawn = [train[i] for i in picks.tolist()]
+                self._loss(network, drawn, learns[:, picks], present).backward()
                 torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0, foreach=True)
                 optimiser.step()
                 average.update_parameters(network)
-            loss = self._validation_loss(averaged, val, checks) if val else -number
+            loss = self._held_out_loss(averaged, checks) if checks else -number
             if best is None or loss < best_loss:
                 best_loss, best_round, best = loss, number, copy.deepcopy(averaged.state_dict())
-            elif number - best_round >= s.patience:
+            elif number - best_round >= s.patience and best_loss < _FOUND * math.log(present.sum()):
                 break
         assert best is not None
         return best
@@ -246,7 +289,10 @@ class Specialist:
     def _tiles_kept(self, tiles: int) -> int:
         return min(self.settings.max_tiles, math.ceil((1 - self.settings.tile_dropout) * tiles))
 
-    def _loss(self, network: GatedAttention, batch: Sequence[Example], present: Tensor) -> Tensor:
+    def _loss(
+        self, network: GatedAttention, batch: Sequence[Example], learns: Tensor, present: Tensor
+    ) -> Tensor:
+        """``learns`` ``[M, B]`` says which member learns from which bag."""
         s, device = self.settings, self.runtime.device
         bags = []
         shifts = self._standardiser.slide_shifts(len(batch), s.slide_noise)
@@ -258,29 +304,34 @@ class Specialist:
         logits = logits.float().where(present.to(device), -torch.inf)
         targets = self._targets(batch).to(device).expand(len(logits), -1)
         # Uneven attention is penalised, so that it goes only to tiles that lower the loss.
-        return F.cross_entropy(logits.transpose(1, 2), targets) + s.focus_cost * focus.mean()
+        losses = F.cross_entropy(logits.transpose(1, 2), targets, reduction="none")
+        return ((losses + s.focus_cost * focus) * learns.to(device)).sum() / max(
+            1, learns.sum().item()
+        )
 
-    def _validation_bags(self, val: Sequence[Example]) -> list[Tensor]:
-        """The tiles that every round validates on, read once; none if they are too many to hold."""
-        bags, size = [], 0
-        with seeded("validation"):
-            for example in val:
-                bags.append(self._thinned(example))
-                if (size := size + bags[-1].nbytes) > _HELD_BYTES:
-                    return []
-        return bags
+    def _checks(self, train: Sequence[Example], folds: Tensor, val: Sequence[Example]) -> _Checks:
+        """The held-out bags that every round reads. Classes and folds take turns to be picked."""
+        pairs = zip(train, folds.tolist(), strict=True)
+        held = [(e, fold) for e, fold in pairs if 0 <= fold < self.settings.members]
+        held += [(example, NO_FOLD) for example in val]
+        turns, counts = [], Counter[tuple[int, int]]()
+        for example, fold in held:
+            turns.append(counts[example.label, fold])
+            counts[example.label, fold] += 1
+        checks: _Checks = defaultdict(list)
+        size = 0
+        for row in sorted(range(len(held)), key=turns.__getitem__)[:_MOST_CHECKS]:
+            example, fold = held[row]
+            checks[fold].append((example, bag := self._thinned(example)))
+            if (size := size + bag.nbytes) > _HELD_BYTES:
+                break
+        return checks
 
-    def _validation_loss(
-        self, network: GatedAttention, val: Sequence[Example], held: Sequence[Tensor]
-    ) -> float:
-        logits = []
-        with seeded("validation"):  # the same tiles in every round
-            for bags in in_batches(held or map(self._thinned, val)):
-                tiles = torch.cat(bags)
-                readings = self._read(network, tiles.split(_CHUNK), len(tiles))
-                logits += [pool(own) for own in readings.split([len(bag) for bag in bags], 1)]
-        losses = F.cross_entropy(torch.stack(logits), self._targets(val), reduction="none")
-        return float(losses @ balancing_weights([example.label for example in val]))
+    def _held_out_loss(self, network: GatedAttention, checks: _Checks) -> float:
+        logits = [self._logits(network, (bag for _, bag in checks[f]), f) for f in checks]
+        examples = [example for own in checks.values() for example, _ in own]
+        losses = F.cross_entropy(torch.cat(logits), self._targets(examples), reduction="none")
+        return float(losses @ balancing_weights([example.label for example in examples]))
 
     def _targets(self, examples: Sequence[Example]) -> Tensor:
         return torch.tensor([self.classes.index(example.label) for example in examples])

@@ -8,11 +8,14 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from histocl.base.errors import HistoclError
 from histocl.data.classes import spelling_key
 from histocl.data.examples import Example
 from histocl.methods.learner import Tensors, take
 
 _LEVELS = 2**15 - 1
+LEAST_RIDGE = 3e-3  # of the mean variance; above the rounding of stored sums
+_ONLY_ROUNDING = 1e-3  # of a scatter, when nearly all of it has been subtracted
 _LARGEST = 1e30
 _LEAST_PATIENTS = 5  # the sum over fewer is nearly one patient's summary
 _SHRINK, _HALF_WEIGHT = 5, 10  # in slides
@@ -43,24 +46,26 @@ class ClassStatistics:
         """Move each class to its place among ``classes``; the others have no examples yet."""
         self.counts, self.means = (moved(t, places, classes) for t in (self.counts, self.means))
 
-    def add(self, rows: Tensor, labels: Tensor) -> None:
-        """Take in ``[B, V * H]`` examples, with their ``[B]`` class numbers."""
+    def add(self, rows: Tensor, labels: Tensor, sign: int = 1) -> None:
+        """Take in ``[B, V * H]`` examples with ``[B]`` classes; with a ``sign`` of -1, out."""
         counts = labels.bincount(minlength=len(self.counts)).double()
         means = torch.zeros_like(self.means).index_add_(0, labels, rows.double())
         means /= counts.clamp(min=1)[:, None]
-        self.widen(rows - means[labels])
-        self._move_means(counts, means)
+        before = self.scatter.diagonal(0, 1, 2).sum(1)
+        self.widen(rows - means[labels], sign)
+        self._move_means(counts, means, sign)
+        self.scatter[self.scatter.diagonal(0, 1, 2).sum(1) < _ONLY_ROUNDING * before] = 0
 
     def absorb(self, other: Self) -> None:
         """Take in the sums of other examples, whose classes are numbered alike."""
         self.scatter += other.scatter
         self._move_means(other.counts, other.means)
 
-    def widen(self, offsets: Tensor) -> None:
+    def widen(self, offsets: Tensor, sign: int = 1) -> None:
         """Add offsets of the first v summaries, ``[B, v * H]``, to their scatter."""
         views = offsets.float().split(self.scatter.shape[1], 1)
         for scatter, own in zip(self.scatter, views, strict=False):
-            scatter.addmm_(own.T, own)
+            scatter.addmm_(own.T, own, alpha=sign)
 
     def state(self) -> dict[str, Tensor]:
         """The scatter is stored as the lower half of its correlations, in 16 bits."""
@@ -86,12 +91,12 @@ class ClassStatistics:
         if not all(t.abs().amax() < _LARGEST for t in (self.scatter, self.means**2, self.counts)):
             raise ValueError("the sums are larger than any slides give")
 
-    def _move_means(self, counts: Tensor, means: Tensor) -> None:
+    def _move_means(self, counts: Tensor, means: Tensor, sign: int = 1) -> None:
         """Chan's merge: the step between the old and the new means joins the scatter."""
-        steps, total = means - self.means, self.counts + counts
+        steps, total = means - self.means, self.counts + sign * counts
         share = counts / total.clamp(min=1)
-        self.widen(steps * (self.counts * share).sqrt()[:, None])
-        self.counts, self.means = total, self.means + steps * share[:, None]
+        self.widen(steps * (self.counts * share).sqrt()[:, None], sign)
+        self.counts, self.means = total, self.means + sign * steps * share[:, None]
 
     def _lower(self) -> Tensor:
         """The places of a flattened matrix's lower half."""
@@ -104,6 +109,14 @@ class ClassStatistics:
         lower = torch.zeros_like(self.scatter)
         lower.flatten(1)[:, self._lower()] = halves
         return lower + lower.tril(-1).mT
+
+
+def cholesky(covariance: Tensor, added: float) -> Tensor:
+    """The lower root of an ``[H, H]`` covariance with so much ``added`` to its diagonal."""
+    root, failed = torch.linalg.cholesky_ex(covariance + added * torch.eye(len(covariance)))
+    if failed:
+        raise HistoclError("The running sums are not those of any slides. Restore the model.")
+    return root
 
 
 def moved(rows: Tensor, places: Sequence[int], length: int) -> Tensor:
@@ -145,11 +158,11 @@ class SiteSums:
             return rows.where(rows >= 0, rows[rows >= 0].bincount().argmax())
         return rows
 
-    def add(self, rows: Tensor, labels: Tensor, units: Tensor) -> None:
-        """Take in ``[B, F]`` units, with their ``[B]`` rows from `expect` and class numbers."""
-        known = rows >= 0
-        self._counts.index_put_((rows[known], labels[known]), torch.ones(()), accumulate=True)
-        self._totals.index_add_(0, rows[known], units[known])
+    def add(self, rows: Tensor, labels: Tensor, units: Tensor, sign: int = 1) -> None:
+        """Take in, or out, ``[B, F]`` units with their ``[B]`` rows from `expect` and classes."""
+        known, step = rows >= 0, torch.tensor(float(sign))
+        self._counts.index_put_((rows[known], labels[known]), step, accumulate=True)
+        self._totals.index_add_(0, rows[known], units[known], alpha=sign)
 
     def absorb(self, other: Self) -> None:
         """Take in the sums of other examples of the same classes."""
@@ -163,7 +176,7 @@ class SiteSums:
 
         A plain mean carries the offset of whichever site gave the class most of its ``counts``.
         """
-        if len(self._keys) < 2:
+        if self._counts.any(1).sum() < 2:
             return means
         held = self._counts.double()
         shares = held / counts
@@ -176,7 +189,7 @@ class SiteSums:
         An offset is the mean of a site's residuals from the ``[C, F]`` class means. It is not taken
         from the site's own mean, which would remove the label where a site holds one class.
         """
-        if len(self._keys) < 2:
+        if self._counts.any(1).sum() < 2:
             return self._totals[:0]
         sizes = self._counts.sum(1, keepdim=True)
         offsets = (self._totals - self._counts.double() @ means) / (sizes + _SHRINK)

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -13,15 +14,41 @@ from histocl.base.runtime import seeded
 from histocl.data.classes import Classes
 from histocl.data.examples import Example, Update
 from histocl.data.features.bags import Tiles
-from histocl.methods.learner import Answer, Tensors, checking, group, nest
+from histocl.methods.learner import Answer, HeldOut, Tensors, checking, group, nest
 from histocl.methods.panel.familiarity import Familiarity
+from histocl.methods.panel.folds import FOLDS, NO_FOLD, draw_folds
 from histocl.methods.panel.random_features import RandomFeatures, Summary
+from histocl.methods.panel.solving import Ridges
 from histocl.methods.panel.sums import ClassStatistics, SiteSums
 from histocl.methods.settings import PanelSettings
 
 _CHUNK = 256  # bags' summaries in memory at once
+_MOST_KEPT = 16_384  # summaries, of 12 kB each; a larger update is summarised again, fold by fold
+_SMALL = 0.5  # of the examples so far; the current version answers an update up to this size
+BEYOND_DOUBT = 3.0  # standard errors
 
 Parts = tuple[dict[str, Tensor], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Triaged:
+    """B examples that the task has not learned, with triage's ``[B, C]`` scores for them.
+
+    The rest is ``[B]``. ``folds`` names the fold that was left out for each; `NO_FOLD` means that
+    no part of the task has learned it.
+    """
+
+    examples: Sequence[Example]
+    scores: Tensor
+    strangeness: Tensor
+    magnitudes: Tensor
+    folds: Tensor
+
+    @classmethod
+    def join(cls, parts: Sequence["Triaged"]) -> Self:
+        """All the parts' examples in one."""
+        examples, *tensors = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls([example for own in examples for example in own], *map(torch.cat, tensors))
 
 
 class TaskPanel(ABC):
@@ -36,6 +63,10 @@ class TaskPanel(ABC):
     read_sums: Callable[[], Tensors]
     """Gives what only further learning needs, as it is stored."""
 
+    held_out: HeldOut
+    reversals: list[tuple[int, int]]
+    """These two are of the last update, and are not stored. `Learner` describes them."""
+
     _needs_training_units = False
 
     def __init__(self, features: RandomFeatures, settings: PanelSettings) -> None:
@@ -45,11 +76,18 @@ class TaskPanel(ABC):
         self.familiarity = Familiarity(features.sketch_size, settings.familiarity)
 
     def learn(self, update: Update, seed: int) -> None:
-        """Add cases or classes, from an update of this task alone."""
+        """Add cases or classes, from an update of this task alone.
+
+        Each example is answered first: by the task as it is, if the update is small and has no new
+        class, and otherwise by the task that has learned the other folds.
+        """
         self.unpack()
+        small = self.classes == len(update.classes)
+        small &= len(update.train) <= _SMALL * self.sums.total
+        before = self._copy()
         self._renumber(range(self.classes), len(update.classes))
         labels = torch.tensor([example.label for example in update.train])
-        sites = self.sites.expect(update.train)
+        sites, folds = self.sites.expect(update.train), draw_folds(update.train, seed)
 
         def add(rows: slice, found: Summary) -> None:
             self.sums.add(found.units, labels[rows])
@@ -58,13 +96,42 @@ class TaskPanel(ABC):
                 # How tiles differ within a slide hints at how slides differ, and there are more.
                 self.sums.widen(found.deviations.flatten(0, 1) * weight**0.5)
 
+        def summary(rows: Tensor) -> Summary:
+            if train.units.numel():
+                return train.only(rows)
+            return self._summarise([update.train[row] for row in rows], update.title)
+
+        def cross_fit(fold: int) -> Triaged:
+            rest, own = self._copy(), summary(rows := (folds == fold).nonzero()[:, 0])
+            rest.sums.add(own.units, labels[rows], -1)
+            rest.sites.add(sites[rows], labels[rows], own.units, -1)
+            rest.familiarity = self.familiarity.without(own.sketch, labels[rows])
+            # Choosing the ridges again would take five times as long as all the rest.
+            rest._ridges = [r and r * self.sums.total / rest.sums.total for r in self._ridges]
+            rest._fit(before, update.train, train, folds != fold)
+            return rest._triage([update.train[row] for row in rows], own, fold)
+
         with seeded(seed, int(self.sums.total)):
             train = self._summarise(update.train, update.title, add)
-            val = self._summarise(update.val, update.title)
+            val, everyone = self._summarise(update.val, update.title), torch.arange(len(labels))
+            answers, parts = list[HeldOut](), list[Triaged]()
+            if small:
+                answers.append(self._answer(before._triage(update.train, summary(everyone)), True))
             cases = [example.case for example in update.train]
             self.familiarity.learn(train.sketch, labels, cases, val.sketch)
             self.familiarity.solve()
-            self._learn(update, train, val)
+            self._fit(before, update.train, train, everyone >= 0)
+            if not small:
+                parts += [cross_fit(fold) for fold in range(FOLDS) if fold in folds]
+            self._train(update, folds)
+            parts.append(self._triage(update.val, val))
+            answers.append(self._answer(Triaged.join(parts), False))
+        self.held_out = HeldOut(
+            [example for own in answers for example in own.examples],
+            torch.cat([own.scores for own in answers]),
+            torch.cat([own.strangeness for own in answers]),
+        )
+        self.reversals = self._reversals(before) if before.classes else []
         self._store()
 
     def pool(self, other: Self, places: Sequence[int], classes: Classes) -> None:
@@ -78,7 +145,8 @@ class TaskPanel(ABC):
         self._store()
 
     def unpack(self) -> None:
-        """Load the ``sums``."""
+        """Load the ``sums``, for which the ridges are yet to be chosen."""
+        self._ridges: Ridges = [self.settings.triage.task_ridge] * self.features.views
         self.sums = ClassStatistics(self.settings.triage.width, self.features.views)
         if self.classes:
             with checking("The model's running sums"):
@@ -130,9 +198,51 @@ class TaskPanel(ABC):
         self.sites.absorb(other.sites)
         self.familiarity.absorb(other.familiarity)
 
+    def _spreads(self, weights: Tensor) -> list[float]:
+        """The deviation within a class of each summary's part of the score of ``[F]`` weights."""
+        each = weights.double().view(self.features.views, 1, -1)
+        variances = each @ self.sums.covariance().double() @ each.mT
+        return variances.flatten().clamp(min=0).sqrt().tolist()
+
+    def _copy(self) -> Self:
+        """With sums of its own. It shares the specialists."""
+        found = copy.copy(self)
+        found.sums, found.sites, found.familiarity = copy.deepcopy(
+            (self.sums, self.sites, self.familiarity)
+        )
+        return found
+
+    def _triage(
+        self, examples: Sequence[Example], summary: Summary, fold: int = NO_FOLD
+    ) -> Triaged:
+        """Of those of the examples that are ``recorded``."""
+        own = summary.only(torch.tensor([e.recorded for e in examples], dtype=torch.bool))
+        return Triaged(
+            [example for example in examples if example.recorded],
+            self._scores(own.units, own.sketch),
+            self.familiarity.strangeness(own.sketch),
+            own.magnitude,
+            torch.full([len(own.units)], fold),
+        )
+
     @abstractmethod
-    def _learn(self, update: Update, train: Summary, val: Summary) -> None:
-        """Go on from the sums, which hold the training examples already."""
+    def _scores(self, units: Tensor, sketches: Tensor) -> Tensor:
+        """Triage's ``[B, C]`` scores for the classes, or its one value."""
+
+    def _fit(self, before: Self, train: Sequence[Example], summary: Summary, kept: Tensor) -> None:
+        """Solve triage, whose sums are those from ``before`` and of the ``[B]`` kept examples."""
+        self._solve()
+
+    def _train(self, update: Update, folds: Tensor) -> None:  # noqa: B027 (not every task has any)
+        """Train the specialists."""
+
+    def _answer(self, found: Triaged, as_it_is: bool) -> HeldOut:
+        """The whole task's answers. It calibrates on them: first, unless they are ``as_it_is``."""
+        return HeldOut(found.examples, found.scores, found.strangeness)
+
+    @abstractmethod
+    def _reversals(self, before: Self) -> list[tuple[int, int]]:
+        """`Learner.reversals`, from the sums as they were ``before`` the update."""
 
     @abstractmethod
     def _solve(self) -> None:
@@ -156,9 +266,9 @@ class TaskPanel(ABC):
         title: str,
         add: Callable[[slice, Summary], None] | None = None,
     ) -> Summary:
-        """Without deviations. ``add`` is given each chunk; units are then only kept if needed."""
+        """Without deviations. ``add`` is given each chunk, and of many no units are kept."""
         count, size = len(examples), self.features.size
-        size = 0 if add and not self._needs_training_units else size
+        size = 0 if add and count > _MOST_KEPT and not self._needs_training_units else size
         units, sketches = torch.empty(count, size), torch.empty(count, self.features.sketch_size)
         magnitudes = torch.empty(count)
         for start in track(range(0, count, _CHUNK), f"{title}: summing"):

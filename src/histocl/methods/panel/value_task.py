@@ -1,6 +1,6 @@
 """A task that answers with a value, such as a number or a risk: a ridge regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from histocl.base.errors import HistoclError
-from histocl.data.examples import Update
+from histocl.data.examples import Example
 from histocl.data.features.bags import Tiles
 from histocl.data.targets import ValueTarget
 from histocl.methods.learner import Answer, Tensors, group, nest, take
 from histocl.methods.panel.random_features import RandomFeatures, Summary
 from histocl.methods.panel.solving import ridge_regression
-from histocl.methods.panel.task import Parts, TaskPanel
+from histocl.methods.panel.task import BEYOND_DOUBT, Parts, TaskPanel
 from histocl.methods.settings import PanelSettings
 
 # Sites' offsets hold real differences in outcome here, which no class mean takes out of them.
@@ -95,7 +95,7 @@ class ValueTask(TaskPanel):
         return torch.ones(1, dtype=torch.float64)
 
     def read(self, bag: Tiles, summary: Summary, tiles: bool) -> Answer:
-        value = self.mean + float((summary.units - self._centre) @ self._weights)
+        value = float(self._scores(summary.units, summary.sketch))
         if not tiles:
             return Answer(self.guess(summary), 0, value=value)
         width = self.settings.triage.width
@@ -124,16 +124,25 @@ class ValueTask(TaskPanel):
         shapes = {name: t.shape for name, t in vars(self._responses).items()}
         self._responses = ResponseSums(*(take(own, n, torch.float64, *shapes[n]) for n in shapes))
 
-    def _learn(self, update: Update, train: Summary, val: Summary) -> None:
-        outcomes = np.array([example.outcome for example in update.train], np.float64)
+    def _scores(self, units: Tensor, sketches: Tensor) -> Tensor:
+        return self.mean + (units - self._centre) @ self._weights[:, None]
+
+    def _fit(self, before: Self, train: Sequence[Example], summary: Summary, kept: Tensor) -> None:
+        outcomes = np.array([example.outcome for example in train], np.float64)[kept.numpy()]
         responses, weights = map(torch.tensor, self._target.working_response(outcomes))
-        new = ResponseSums.of(train.units, responses, weights)
-        self._responses = self._responses.joined(new, self._target.baseline_per_update)
+        new = ResponseSums.of(units := summary.units[kept], responses, weights)
+        self._responses = before._responses.joined(new, self._target.baseline_per_update)
         self._solve()
-        if most := sum(self._spreads()):
-            found = ((train.units - self._centre) @ self._weights / most).square().sum()
-            self._agreement = self._agreement + torch.tensor([len(outcomes), found])
+        if most := sum(self._spreads(self._weights)):
+            found = ((units - self._centre) @ self._weights / most).square().sum()
+            self._agreement = before._agreement + torch.tensor([len(outcomes), found])
         self._set_spread()
+
+    def _reversals(self, before: Self) -> list[tuple[int, int]]:
+        """If the responses were unrelated to the values, their sum of products would vary so."""
+        old = before._responses
+        error = old.squares.sqrt() * sum(self._spreads(self._weights))
+        return [(0, 0)] if old.cross @ self._weights < -BEYOND_DOUBT * error else []
 
     def _solve(self) -> None:
         sums, count = self._responses, self.sums.total
@@ -141,20 +150,15 @@ class ValueTask(TaskPanel):
         self.mean = float(sums.mean)
         if sums.squares > 0:
             scale = (sums.squares * count).sqrt() / sums.weight
-            cross, ridge = sums.cross / sums.weight / scale, self.settings.triage.task_ridge
+            cross = sums.cross / sums.weight / scale
             sites = self.across_sites()[1] * _SITE_SHARE**0.5
-            self._weights = scale * ridge_regression(self.sums, cross, sites, ridge)
+            weights, self._ridges = ridge_regression(self.sums, cross, sites, self._ridges)
+            self._weights = scale * weights
         self._set_spread()
-
-    def _spreads(self) -> list[float]:
-        """The standard deviation of each summary's part of the values."""
-        each = self._weights.view(self.features.views, 1, -1)
-        variances = each @ self.sums.covariance().double() @ each.mT
-        return variances.flatten().clamp(min=0).sqrt().tolist()
 
     def _set_spread(self) -> None:
         """The sums do not say how far the summaries agree, so that was measured on each update."""
-        (count, total), spreads = self._agreement.tolist(), self._spreads()
+        (count, total), spreads = self._agreement.tolist(), self._spreads(self._weights)
         self.spread = sum(spreads) * (total / count if count else 1.0) ** 0.5
         self._first_spread = spreads[0]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from histocl.base.errors import UsageError, counted, listing
-from histocl.data.classes import CLASS, spelling_key
+from histocl.data.classes import spelling_key
 from histocl.data.problems import Problem, error, warning
 from histocl.data.tables.row_checks import leaks
 from histocl.data.tables.rows import Row
@@ -14,8 +14,10 @@ from histocl.ops.intake import update_checks
 from histocl.ops.intake.cohort import Cohort
 from histocl.ops.intake.groups import Groups
 from histocl.ops.intake.labels import TaskRows
-from histocl.ops.intake.plans import Plan, known_rows
+from histocl.ops.intake.plans import Plan, known_rows, rows_at_hand
+from histocl.ops.intake.points import unsupported_point, with_point
 from histocl.ops.options import LearnOptions
+from histocl.scoring.decisions import checked_max_error
 from histocl.scoring.operating_points import wanted_point
 from histocl.store.task import Task, Tasks, classes_of, in_order
 
@@ -25,7 +27,8 @@ class Planner:
 
     ``past`` are those less the ones that are replaced, and ``tasks`` all as they will be after the
     ``plans``. ``problems`` gathers what is wrong, and ``notes`` what the user should hear if the
-    work goes on. Without a ``learner``, the plans suit every method.
+    work goes on. ``retuned`` are the tasks with nothing to learn, but a new operating point or
+    allowed error. Without a ``learner``, the plans suit every method.
     """
 
     def __init__(
@@ -39,6 +42,11 @@ class Planner:
         self._cohort, self._current, self._options = cohort, current, options
         self._seed, self._learner = seed, learner
         self._point = wanted_point(options.positive, options.sensitivity, options.specificity)
+        self._cross_fits = bool(learner and learner.cross_fits)
+        self._max_error = (
+            None if options.max_error is None else checked_max_error(options.max_error)
+        )
+        self.retuned: list[Task] = []
         self.past, self.tasks = dict(current), dict(current)
         self.plans: list[Plan] = []
         self.problems: list[Problem] = []
@@ -58,9 +66,6 @@ class Planner:
             self.problems += found.problems + leaks(found.rows, found.task)
             self._plan(found, strict)
         self.problems += self._cohort.compatibility.doubts
-        if self._point and not self.plans:
-            message = "An operating point is chosen in learning, but nothing is new."
-            self.problems.append(error(message, "", []))
 
     def _plan(self, found: TaskRows, strict: bool) -> None:
         name, source, before = found.task, self._cohort.source, self.past.get(found.task)
@@ -74,20 +79,25 @@ class Planner:
             message = f"{name} has test rows alone, so it can be evaluated but not learned."
             self.problems.append(warning(message))
         if before:
-            usable, problems = update_checks.unlearned(usable, before, source)
+            usable, problems = update_checks.unlearned(usable, before, source, not self._cross_fits)
             self.problems += problems
         if not (train := [row for row in usable if row.split != "val"]):
+            if before and (task := self._wished(before, before)) != before:
+                self.problems += unsupported_point(task, [], self._cross_fits)
+                self.retuned.append(task)
             return
         task = self._task(found, train)
         if too_many := update_checks.over_limits([*{**self.tasks, name: task}.values()]):
             self.problems += too_many  # before any file is read
             return
         val = known_rows([row for row in usable if row.split == "val"], task)
+        if self._cross_fits:
+            val += self._unrecorded(task, usable)
         test = [row for row in found.rows if row.split == "test"]
         self.problems += source.inspect([*train, *val], name)
         plan = Plan(task, train, val, test, step=self._step(name))
         plan = replace(plan, task=replace(task, group=self._group(plan)))
-        if not self._learner or self._learner.validates_values or task.target == CLASS:
+        if not self._cross_fits:
             shared = self._learner and not self._learner.independent
             earlier = [*self.tasks.values()] if shared else [task]
             plan, problems = plan.with_validation(source, self._seed, earlier)
@@ -95,7 +105,7 @@ class Planner:
         labelled = [row for row in found.rows if row.label and row.split != "test"]
         self.problems += [
             *found.target.doubts(plan.train, name, first=not before),
-            *update_checks.doubtful_labels(plan, found.rows),
+            *update_checks.doubtful_labels(plan, found.rows, not self._cross_fits),
             *update_checks.split_patients(plan, found.rows),
             *update_checks.site_confounding(labelled, found.target.strata(labelled), name),
             *update_checks.contributed(plan, source),
@@ -103,7 +113,8 @@ class Planner:
         if self._options.replace:
             self.problems += update_checks.discarded(plan, source, self._current[name])
         if self._point or self._options.replace:
-            self.problems += update_checks.unsupported_point(plan)
+            rows = plan.rows if self._cross_fits else plan.val
+            self.problems += unsupported_point(plan.task, rows, self._cross_fits)
         self.plans.append(plan)
         self.tasks[name] = plan.recorded(source)
 
@@ -130,10 +141,28 @@ class Planner:
             by_patient=options.by_patient or old.by_patient,
             group_stated=options.group is not None or old.group_stated,
         )
+        return self._wished(task, old)
+
+    def _wished(self, task: Task, old: Task) -> Task:
+        """With the operating point and the allowed error that are given, or else the old ones."""
         if point := self._point or old.operating_point:
-            task, problems = update_checks.with_point(task, point, asked=bool(self._point))
+            task, problems = with_point(task, point, asked=bool(self._point))
             self.problems += problems
-        return task
+        return replace(task, max_error=self._max_error or old.max_error)
+
+    def _unrecorded(self, task: Task, usable: list[Row]) -> list[Row]:
+        """The validation rows from before a task had a track record, if their files are at hand."""
+        source, head = self._cohort.source, self._cohort.model.folder.head()
+        older = tuple(u for u in task.updates if not u.record and u.entries("val"))
+        if not older:
+            return []
+        cases = {source.identity(row)[1] for row in usable} | {row.case for row in task.record}
+        cases |= {entry.case for entry in task.entries("train")}
+        rows = rows_at_hand(replace(task, updates=older), source)
+        keys = set(map(spelling_key, cases))
+        return [
+            r for r in rows if spelling_key(r.case) not in keys and not head.has_forgotten(r.case)
+        ]
 
     def _new_id(self, name: str) -> str:
         """A task that is dropped and taught again has its old id, so that a merge knows it."""

@@ -100,6 +100,22 @@ def known_rows(rows: Sequence[Row], task: Task) -> list[Row]:
     return [row for row in rows if spelling_key(row.label) in labels]
 
 
+def row_of(entry: Entry, task: Task) -> Row:
+    """The row that an entry of a task's ledger was made from."""
+    name, label = entry.path or entry.id, task.label_of(entry)
+    return Row(
+        name, entry.case, label, task.name, entry.role, site=entry.site, outcome=entry.outcome
+    )
+
+
+def rows_at_hand(task: Task, source: Source) -> list[Row]:
+    """The task's validation rows whose inputs the source has, as they were. None was trained on."""
+    trained = Met(task.entries("train"))
+    entries = {e.id: e for e in task.entries("val") if e.digest and e.identity not in trained}
+    rows = {row_of(entry, task): entry.digest for entry in entries.values()}
+    return [row for row, digest in rows.items() if source.has(row) and source.digest(row) == digest]
+
+
 def examples_of(
     source: Source, rows: Sequence[Row], task: Task, classes: Classes
 ) -> dict[str, Example]:

@@ -1,9 +1,7 @@
 """What can be wrong with an update, by itself or given its task's earlier ones."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
 from histocl.base.errors import counted, listing
 from histocl.data.classes import CLASS, spelling_key
@@ -11,7 +9,6 @@ from histocl.data.problems import ALLOW_LOSS, SKIP_LEARNED, Problem, error, warn
 from histocl.data.tables.rows import Row
 from histocl.ops.intake.plans import Plan, known_rows
 from histocl.ops.intake.sources import Source
-from histocl.scoring.operating_points import OperatingPoint
 from histocl.store.manifest import MOST_CLASSES, MOST_UPDATES
 from histocl.store.migration import WHY_IDS_ONLY
 from histocl.store.task import Met, Task
@@ -23,8 +20,13 @@ _LEAST_ERRORS = 3.4  # standard errors above chance: twelve patients in two pure
 _MOSTLY = 0.75
 
 
-def unlearned(rows: list[Row], task: Task, source: Source) -> tuple[list[Row], list[Problem]]:
-    """The rows that are new to a task. A changed label is no resumed run."""
+def unlearned(
+    rows: list[Row], task: Task, source: Source, sets_aside: bool
+) -> tuple[list[Row], list[Problem]]:
+    """The rows that are new to a task. A changed label is no resumed run.
+
+    Unless the method ``sets_aside`` rows, it learns those that an older release set aside.
+    """
     learned, name = Met.of([task], "train"), task.name
     originals = {each: entry.id for entry in learned.entries for each in entry.hashes}
     keys = {row: source.identity(row)[0] for row in rows}
@@ -56,6 +58,10 @@ def unlearned(rows: list[Row], task: Task, source: Source) -> tuple[list[Row], l
     if not all(keys[row] in ledger for row in again):
         problems.append(warning(f"{name}: {WHY_IDS_ONLY}, so a changed one would not be seen."))
     validated = Met.of([task], "val").ids  # rows that were set aside with them are not new either
+    if not sets_aside:
+        validated -= {
+            e.id for update in task.updates if update.drawn for e in update.entries("val")
+        }
     new = (row for row in rows if keys[row] not in learned.ids)
     return [row for row in new if row.split == "val" or keys[row] not in validated], problems
 
@@ -64,7 +70,7 @@ def _answer(label: str, outcome: Sequence[float]) -> str:
     return " and ".join(f"{number:.12g}" for number in outcome) or label
 
 
-def doubtful_labels(plan: Plan, rows: Sequence[Row]) -> list[Problem]:
+def doubtful_labels(plan: Plan, rows: Sequence[Row], sets_aside: bool) -> list[Problem]:
     """Classes with too few rows to learn or to validate, and labels that have been renamed."""
     task, patients = plan.task, defaultdict(set)
     for row in plan.train:
@@ -81,7 +87,9 @@ def doubtful_labels(plan: Plan, rows: Sequence[Row]) -> list[Problem]:
             label for label in new if len(patients[label]) < _ENOUGH_PATIENTS
         },
         "no validation row has {}, so stopping and confidence cannot take it into account.": (
-            patients.keys() - {row.label for row in plan.val} if of_classes else set()
+            patients.keys() - {row.label for row in plan.val}
+            if of_classes and sets_aside
+            else set()
         ),
         "the task has one class so far, {}.": (
             set(patients) if of_classes and len(task.labels) == 1 else set()
@@ -178,45 +186,6 @@ def contributed(plan: Plan, source: Source) -> list[Problem]:
         return []
     message = f"{plan.task.name}: the model has these very {source.noun}s already, through a merge."
     return [error(message, "Teach only new ones.", [])]
-
-
-def with_point(task: Task, wish: OperatingPoint, asked: bool) -> tuple[Task, list[Problem]]:
-    """The task with this operating point, if it has two classes and the point names one.
-
-    It keeps its threshold if it had the same point before.
-    """
-    positive = [c for c in task.labels if spelling_key(c) == spelling_key(wish.positive)]
-    if positive and len(task.labels) == 2:
-        old = task.operating_point
-        threshold = old.threshold if old and old.is_for(wish) else None
-        point = wish.model_copy(update={"positive": positive[0], "threshold": threshold})
-        return replace(task, operating_point=point), []
-    message = (
-        f"{task.name}: an operating point needs two classes, one of them '{wish.positive}', but the"
-        f" task has: {listing(task.labels)}."
-    )
-    remedy = "Teach the new class as a task of its own, since this one would lose its threshold."
-    problem = error(message, remedy, [], ALLOW_LOSS)
-    if asked:
-        problem = error(message, "Name one with `positive=`, or leave the point out.", [])
-    return replace(task, operating_point=None), [problem]
-
-
-def unsupported_point(plan: Plan) -> list[Problem]:
-    """An operating point without a threshold, for which too few patients validate the update."""
-    point = plan.task.operating_point
-    if point is None or point.threshold is not None:
-        return []
-    if (count := point.patients_behind(plan.val)) >= point.patients_needed:
-        return []
-    whose = f"{'with' if point.measure == 'sensitivity' else 'without'} '{point.positive}'"
-    message = (
-        f"{plan.task.name}: a {point.measure} of {100 * point.wanted:g}% needs at least"
-        f" {counted(point.patients_needed, 'patient')} {whose} in the validation rows, and there"
-        f" {'is' if count == 1 else 'are'} {count}."
-    )
-    lower = f", or ask for {math.floor(100 * count / (count + 1)) / 100:g} at most" if count else ""
-    return [error(message, f"Mark more of them as val in a column split{lower}.", [])]
 
 
 def site_confounding(rows: Sequence[Row], strata: Sequence[str], task: str) -> list[Problem]:
