@@ -24,7 +24,10 @@ from histocl.slides.encoders.catalogue import ENCODERS
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 FRESH = [
     "README.md",
-    *(f"docs/{n}.md" for n in ("tutorial", "commands", "repair", "hospitals", "questions")),
+    *(
+        f"docs/{n}.md"
+        for n in ("tutorial", "commands", "repair", "hospitals", "questions", "record")
+    ),
 ]
 
 

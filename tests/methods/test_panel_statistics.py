@@ -205,3 +205,10 @@ def test_each_member_is_gated_attention_on_its_own_bag():
             torch.testing.assert_close(logits[m, number], expected)
             torch.testing.assert_close(focus[m, number], -(len(bag) * weights).log().mean())
         torch.testing.assert_close(pool(network.read_tiles(bag)), logits[:, number].mean(0))
+
+
+def test_the_effective_number_of_weights_is_near_that_of_the_whole_spectrum():
+    rows = (torch.randn(200, 30) @ torch.randn(30, 1024)).relu().double()
+    values = torch.linalg.eigvalsh(covariance := rows.T.cov())
+    expected = float((values / (values + 2)).sum())
+    assert solving._Ridged(covariance, 1, 2).freedom() == pytest.approx(expected, rel=0.03)

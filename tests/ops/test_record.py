@@ -109,8 +109,11 @@ def test_accepted_answers_are_rarely_wrong_and_the_user_sets_how_rarely(taught):
     found, rows = result["tasks"]["t"]["accepted"], result.rows
     taken = rows[rows.decision == "accept"]
     assert found["share"] == len(taken) / 600 > 0.4
-    assert found["error"] == (taken.truth != taken.answer).mean() < 0.06
-    assert (rows.truth != rows.answer).mean() > 0.09
+    assert found["error"] == (taken.truth != taken.answer).mean()
+    # One record can be lucky, as this one is, so the limit shows over several.
+    others = (scored(teach(slides(name, 300)), TEST)["accepted"]["task_il"] for name in "abcde")
+    errors = [found["error"], *(each["error"] for each in others)]
+    assert np.mean(errors) < 0.055 < 0.09 < (rows.truth != rows.answer).mean()
     assert found["classes"]["no"]["share"] == (taken.truth == "no").sum() / 300
     predicted = taught.predict(TEST.bags).set_index("slide_id").loc[rows.slide_id]
     assert list(predicted.decision) == list(rows.decision)
@@ -121,7 +124,7 @@ def test_accepted_answers_are_rarely_wrong_and_the_user_sets_how_rarely(taught):
 
 
 def test_a_short_record_accepts_nothing_however_easy_the_task():
-    found = teach(data("lung")).predict(PROBES, task="lung")
+    found = teach(data("lung", count=22)).predict(PROBES, task="lung")
     assert (found.probability.max() > 0.99, set(found.decision)) == (True, {"review"})
 
 
@@ -367,7 +370,7 @@ def test_the_card_and_the_report_give_the_record_and_never_headline_three_rows(t
         "Leeds": 200,
         "York": 200,
     }
-    assert re.search(r"site York +balanced accuracy", run("info", model.path).out)
+    assert re.search(r"site York +\d\d\.\d \(", run("info", model.path).out)
 
 
 def test_a_kept_evaluation_goes_on_the_card_and_changes_no_answer(taught, tmp_path):

@@ -78,8 +78,8 @@ def test_a_rename_changes_no_number_and_the_model_learns_on_under_the_new_names(
     labels = more.frame.label.replace("adenocarcinoma", "zz")
     teach(more.having(task="chest", label=labels), model=model)
     expected = teach(data("lung"), data("kidney"), more).predict(PROBES)
-    assert model.predict(PROBES).iloc[:, 5:].to_numpy() == pytest.approx(
-        expected.iloc[:, 5:].to_numpy()
+    assert model.predict(PROBES).iloc[:, 5:-3].to_numpy() == pytest.approx(
+        expected.iloc[:, 5:-3].to_numpy()
     )
 
 

@@ -34,16 +34,18 @@ def record(truth, shares, cases=None):
 @pytest.mark.parametrize("rate", [0.01, 0.05, 0.3])
 def test_the_errors_that_a_cut_can_afford_are_scipys_binomial_quantile(rate):
     sizes = np.array([0, 1, 21, 22, 45, 200, 1000, 20_000])
-    expected = [(binom.cdf(np.arange(n + 1), n, rate) <= 1 / 3).sum() - 1 for n in sizes]
+    expected = [(binom.cdf(np.arange(n + 1), n, rate) <= 0.4).sum() - 1 for n in sizes]
     assert decisions._affordable(sizes, rate).tolist() == expected
 
 
-def test_22_right_answers_are_the_fewest_that_show_an_error_under_5_percent():
-    assert 0.95**22 < 1 / 3 < 0.95**21
-    right = [Answered(classes=2, level=50 + n) for n in range(22)]
-    assert least_level(right, 0.05) == 50
-    assert least_level(right[1:], 0.05) == np.inf
-    assert least_level([*right[1:], replace(right[0], truth=1)], 0.05) == np.inf
+def test_a_limit_of_5_percent_takes_18_right_answers_of_a_class_and_45_in_all():
+    assert 0.95**18 < 0.4 < 0.95**17 and 0.95**45 < 0.1 < 0.95**44
+    own = [Answered(classes=2, level=50 + n) for n in range(18)]
+    others = [Answered(classes=2, truth=1, answer=1)] * 27
+    assert least_level(own + others, 0, 0.05) == 50
+    assert least_level(own + others[1:], 0, 0.05) == np.inf
+    assert least_level(own[1:] + 2 * others, 0, 0.05) == np.inf
+    assert least_level([*own[1:], replace(own[0], truth=1), *others], 0, 0.05) == np.inf
 
 
 def test_many_slides_of_few_patients_are_a_short_record():
@@ -54,7 +56,7 @@ def test_many_slides_of_few_patients_are_a_short_record():
 
 
 @pytest.mark.parametrize(("count", "gap"), [(100, 1.0), (100, 2.5), (600, 2.0)])
-def test_a_cut_lets_too_many_errors_through_for_at_most_one_record_in_three(count, gap):
+def test_a_cut_lets_too_many_errors_through_for_at_most_two_records_in_five(count, gap):
     truth, shares = draw(100_000, 0, gap, overstated=3)
     failed, accepted = [], []
     for seed in range(1, 151):
@@ -62,7 +64,7 @@ def test_a_cut_lets_too_many_errors_through_for_at_most_one_record_in_three(coun
         taken = shares >= probability_of(cut) if cut < np.inf else shares > 1
         failed.append(taken.any() and 1 - truth[taken].mean() > 0.05)
         accepted.append(2 * taken.mean())
-    assert np.mean(failed) <= 1 / 3
+    assert np.mean(failed) <= 0.4
     assert np.mean(accepted) > 0.3 or gap == 1
 
 

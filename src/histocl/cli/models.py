@@ -83,7 +83,7 @@ def _show_report(report: Mapping[str, Any], page: Path) -> None:
         say(*wording.MODES_EXPLAINED)
     if changed := list(dict.fromkeys(change["id"] for change in report["changed"])):
         say(f"The answer changed for {counted(len(changed), 'row')}: {listing(changed, 3)}.")
-    if rows or report["harmed"]:
+    if rows or "record" in report:
         say(f"The report is {page}.")
     print()
 
@@ -128,19 +128,16 @@ def _show_records(tasks: Mapping[str, Any]) -> None:
         if len(record["sites"]) > 1:
             parts |= {f"site {name}": own for name, own in [*record["sites"].items()][:_MOST_PARTS]}
         parts |= {wording.kept_title(own): own for own in found["evaluations"]}
-        for title, own in {
-            task: record,
-            **{f"  {name}": own for name, own in parts.items()},
-        }.items():
+        measure = wording.TITLES[wording.main_score(record)] if record["count"] else ""
+        for title, own in ((f"{task}: {measure or 'none'}", record), *parts.items()):
+            score = wording.record_score(own).removeprefix(f"{measure} ")
             taken = wording.acceptance(own["accepted"]) if "accepted" in own else ""
-            rows.append([title, wording.record_score(own), taken, own["patients"]])
+            rows.append([title if own is record else f"  {title}", score, taken, own["patients"]])
     print()
     say(
         f"{wording.RECORD_EXPLAINED} Here are its latest updates and largest sites; --json has all."
     )
-    show_table(
-        ["track record", "score, with its 95% interval", "accepted", "patients"], rows, left=3
-    )
+    show_table(["track record", "score (95% interval)", "accepted", "patients"], rows, left=3)
 
 
 def _show_history(info: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
 from histocl.data.classes import CLASS, spelling_key
 from histocl.ops.opened import OpenModel
+from histocl.scoring.record import patients_in
 from histocl.scoring.record_scores import accepted, record_scores
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
 from histocl.store.files import DamagedFile, sha256
@@ -112,7 +113,7 @@ def record_facts(task: Task) -> Facts:
             updates.append(place | record_scores(own, task.target, rule))
     for row in (row for row in rule.answers if row.site):
         sites[names.setdefault(spelling_key(row.site), row.site)].append(row)
-    largest = sorted(sites, key=lambda site: (-len(sites[site]), site))
+    largest = sorted(sites, key=lambda site: (-patients_in(sites[site]), site))
     return record_scores(rule.answers, task.target, rule) | {
         "accepted": accepted(rule),
         "updates": updates,

@@ -41,7 +41,7 @@ _DONE = {
     "rollback": "took back an earlier state of",
     "erase": "learned again, without the erased patients,",
     "merge": "was merged from models of",
-    "threshold": "decides anew in",
+    "threshold": "changed the threshold or the allowed error of",
 }
 
 
@@ -130,7 +130,7 @@ def record_score(found: Mapping[str, Any]) -> str:
     if found["patients"] < LEAST_PATIENTS:
         return "too few patients to score"
     score = main_score(found)
-    title = "accuracy on its one class" if len(found.get("classes", "..")) == 1 else TITLES[score]
+    title = "one class, sensitivity" if len(found.get("classes", "..")) == 1 else TITLES[score]
     return f"{title} {figure(found[score], found['intervals'][score], score)}"
 
 
@@ -165,10 +165,10 @@ def record_rows(record: Mapping[str, Any], named: bool = True) -> list[tuple[str
 
 
 def acceptance(found: Mapping[str, Any]) -> str:
-    """``61.0%, of which 3.1% wrong``."""
+    """``61.0% (3.1% wrong)``."""
     if found["error"] is None:
         return "none"
-    return f"{figure(found['share'])}%, of which {figure(found['error'])}% wrong"
+    return f"{figure(found['share'])}% ({figure(found['error'])}% wrong)"
 
 
 def accepted_rows(tasks: Mapping[str, Any]) -> list[list[str]]:
@@ -223,7 +223,7 @@ def report_summary(report: Mapping[str, Any]) -> list[str]:
     old = [entry for entry in report["scores"] if entry["kind"] == "old"]
     worse = [f"{entry_title(e, report)} ({falls})" for e in old if (falls := _falls(e))]
     sentences = [f"{done}."]
-    if "record" in report:
+    if "record" in report and "contradictions" not in report:
         sentences += record_summary(report["record"])
     if worse:
         sentences.append(f"Got worse: {listing(worse)}.")

@@ -16,7 +16,8 @@ from histocl.scoring.operating_points import OperatingPoint
 from histocl.scoring.record import Answered, level_of, of_all_classes
 
 MAX_ERROR = 0.05
-_RISK = 1 / 3  # the chance of a record so lucky that its cut lets too many errors through
+_RISK = 0.4  # the chance of a record so lucky that a class's cut lets too many errors through
+_FLAWLESS = 0.1  # a task's record is too short if it could be flawless by luck this often
 _FIRST_TEST = 0.25  # of a class's answers; fewer would fail by one odd label
 _BUDGETS = 10  # the router's doubt is taken from the allowed error in so many steps
 
@@ -53,14 +54,13 @@ class Rule:
     def cut(self, label: int, doubt: float = 0.0) -> float:
         """The least level at which an answer is accepted; infinite if none is."""
         if (key := (label, self._budget(doubt))) not in self._cuts:
-            self._cuts[key] = least_level([r for r in self._evidence if r.answer == label], key[1])
+            self._cuts[key] = least_level(self._evidence, label, key[1])
         return self._cuts[key]
 
     def accepts_not_told(self, label: int, probability: float) -> bool:
         """By the answers that were ``not_told``, given the ``probability`` among all classes."""
         if (key := (label, None)) not in self._cuts:
-            own = [row for row in self.not_told if row.answer == label]
-            self._cuts[key] = least_level(own, self.max_error)
+            self._cuts[key] = least_level(self.not_told, label, self.max_error)
         return level_of(probability) >= self._cuts[key]
 
     def margin(self, doubt: float = 0.0) -> float | None:
@@ -85,14 +85,15 @@ class Rule:
         return [row.miss for row in rows], np.cumsum([row.patients for row in rows])
 
 
-def least_level(rows: Sequence[Answered], max_error: float) -> float:
-    """The lowest cut that passes its test, as do all that are tested before it.
+def least_level(record: Sequence[Answered], label: int, max_error: float) -> float:
+    """The lowest cut for the answer ``label`` that passes its test, as do all before it.
 
     A cut passes if an error rate of ``max_error`` would rarely leave so few wrong answers above it.
     The tests run downwards, over the cuts at which one more error can first be afforded. Those
     follow from the answers' levels alone, and not from the labels, as the method requires.
     """
-    if not rows or max_error <= 0:
+    rows = [row for row in record if row.answer == label]
+    if not rows or (1 - max_error) ** sum(row.patients for row in record) > _FLAWLESS:
         return math.inf
     levels, places = np.unique([-row.level for row in rows], return_inverse=True)
     weights = np.array([(r.patients, r.patients * (r.truth != r.answer)) for r in rows])

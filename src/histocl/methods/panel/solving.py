@@ -15,7 +15,7 @@ _SUMMARY_WEIGHTS = (1, 3, 2)  # of the mean, the peak and the spread in a discri
 _EVIDENCE = 0.5  # slides of one patient or site are not independent, so their evidence counts less
 _ROUTING_RIDGE = 3  # times the likeliest, which would suit only the sites that were seen
 _ROUTING_DISCRIMINANT, _ROUTING_REGRESSION = 0.15, 1.8
-_MOST_LEVERAGE = 0.9
+_MOST_LEVERAGE, _SAMPLED = 0.9, 384
 _ROUNDING = 1e-12  # a variance that float32's errors alone can give
 _LEAST_SIGNAL, _LEAST_NOISE = 0.1, 1e-4
 
@@ -90,10 +90,10 @@ class _Ridged:
         return weights.T @ self._covariance @ weights
 
     def freedom(self) -> float:
-        """The effective number of weights."""
-        root = self._root.float()
-        inverse = torch.linalg.solve_triangular(root, torch.eye(len(root)), upper=False)
-        return max(0.0, len(root) - self._added * float(inverse.double().square().sum()))
+        """The effective number of weights. The units are random, so some can stand for all."""
+        size = len(self._root)
+        last = self._root[-_SAMPLED:, -_SAMPLED:]  # its inverse is the end of the whole one's
+        return max(0.0, size * (1 - self._added * float(last.cholesky_inverse().diagonal().mean())))
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,9 @@ class ClassStatistics:
 
 def cholesky(covariance: Tensor, added: float) -> Tensor:
     """The lower root of an ``[H, H]`` covariance with so much ``added`` to its diagonal."""
-    root, failed = torch.linalg.cholesky_ex(covariance + added * torch.eye(len(covariance)))
+    ridged = covariance.clone()
+    ridged.diagonal().add_(added)
+    root, failed = torch.linalg.cholesky_ex(ridged)
     if failed:
         raise HistoclError("The running sums are not those of any slides. Restore the model.")
     return root
