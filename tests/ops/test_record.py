@@ -438,3 +438,10 @@ def test_a_stored_model_starts_its_record_from_its_validation_rows(tmp_path):
     more = wide("more!", 3).having(split="train")
     teach(Data(more.frame, more.bags | wide().bags), model=model, **options)
     assert facts(model, "marker")["record"]["count"] == 12 + old["val"]
+
+
+def test_a_report_does_not_grow_with_the_updates_before_it():
+    model = teach(slides("first", 20), *(slides(f"week{n}", 2) for n in range(13)))
+    found = teach(slides("last", 2), model=model, report=True).info()
+    assert [u["version"] for u in found["report"]["record"]["updates"]] == [*range(4, 16)]
+    assert len(found["tasks"]["t"]["record"]["updates"]) == 15

@@ -13,7 +13,7 @@ from histocl.scoring.record_scores import accepted, record_scores
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
 from histocl.store.files import DamagedFile, sha256
 from histocl.store.folder import CARD, ModelFolder
-from histocl.store.manifest import Head, Manifest, Report
+from histocl.store.manifest import MOST_UPDATES, Head, Manifest, Report
 from histocl.store.task import Identity, Task, UpdateRecord, in_order
 
 Facts = dict[str, Any]
@@ -103,12 +103,12 @@ def _evidence(task: Task) -> Facts:
     return {"record": record_facts(task), "evaluations": kept}
 
 
-def record_facts(task: Task) -> Facts:
-    """The scores of its track record at today's threshold: in all, by update and by site."""
+def record_facts(task: Task, latest: int = MOST_UPDATES) -> Facts:
+    """Its track record's scores at today's threshold: in all, by ``latest`` update, and by site."""
     rule, sites, names = task.rule, defaultdict(list), dict[str, str]()
     rows, updates = iter(rule.answers[len(task.validation) :]), []
-    for update in task.updates:
-        if own := list(islice(rows, len(update.record))):
+    for age, update in enumerate(task.updates, -len(task.updates)):
+        if (own := list(islice(rows, len(update.record)))) and -age <= latest:
             place = {"version": update.version, "created": update.created}
             updates.append(place | record_scores(own, task.target, rule))
     for row in (row for row in rule.answers if row.site):

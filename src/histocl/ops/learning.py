@@ -34,6 +34,8 @@ from histocl.report.wording import held_back
 from histocl.store.manifest import Manifest, Report
 from histocl.store.task import Entry, Identity, Met, class_history, classes_of, in_order
 
+_REPORTED_UPDATES = 12  # with all of them in each report, a folder would grow with their square
+
 
 class Learning:
     """One call of `learn` or `check`. Both find the same problems, by the same steps."""
@@ -260,7 +262,7 @@ class Learning:
         if found and against:
             report |= {"contradictions": against, "disagreeing": found.disagreeing}
             report["harmed"] = list(dict.fromkeys([name, *report["harmed"]]))
-        return report | {"record": record_facts(trainer.tasks[name])}
+        return report | {"record": record_facts(trainer.tasks[name], _REPORTED_UPDATES)}
 
 
 def _note_test_rows(trainer: Trainer, name: str, scored: set[Identity]) -> None:
