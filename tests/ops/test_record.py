@@ -333,7 +333,7 @@ def test_exports_have_the_record_as_counts_which_add_in_a_merge_that_keeps_the_p
     assert not any(b"Leeds" in path.read_bytes() for path in (tmp_path / "south").rglob("*.*"))
     merged = Model(tmp_path / "south").merge(tmp_path / "north")
     found, whole = facts(merged), facts(south.merge(taught))
-    assert (found["record"]["count"], found["max_error"]) == (560, 0.04)
+    assert (found["record"]["count"], found["max_error"]) == (510, 0.04)
     assert found["operating_point"] == whole["operating_point"]
     assert found["record"]["classes"] == whole["record"]["classes"]
     assert (
@@ -445,3 +445,82 @@ def test_a_report_does_not_grow_with_the_updates_before_it():
     found = teach(slides("last", 2), model=model, report=True).info()
     assert [u["version"] for u in found["report"]["record"]["updates"]] == [*range(4, 16)]
     assert len(found["tasks"]["t"]["record"]["updates"]) == 15
+
+
+def test_swapped_labels_do_not_pass_for_corrections_of_a_task_that_seldom_errs():
+    first = slides("first", 200, 5)
+    model = teach(first)
+    assert 0 < round(200 * (1 - facts(model)["record"]["accuracy"])) < 8
+    rows = scored(model, week := slides("week", 60, 5)).rows
+    unsure = rows[rows.truth == rows.answer].nsmallest(20, "probability").slide_id
+    with pytest.raises(HeldBack, match="contradict"):
+        teach(swapped(week.where(week.frame.slide_id.isin(unsure))), model=model)
+
+
+def test_an_update_of_a_few_wrong_answers_joins_the_record(taught):
+    rows = scored(taught, TEST).rows
+    wrong = rows[rows.truth != rows.answer].nsmallest(3, "probability").slide_id
+    teach(TEST.where(TEST.frame.slide_id.isin(wrong)), model=taught)
+    assert facts(taught)["record"]["updates"][-1]["accuracy"] == 0
+
+
+def test_answers_of_a_task_with_one_class_are_no_evidence():
+    model = teach(FIRST.where(FIRST.frame.label == "yes"))
+    assert set(model.predict(TEST.bags).decision) == {"review"}
+    assert facts(model)["record"]["count"] == 0
+    record = facts(teach(slides("both", 60), model=model))["record"]
+    assert (record["count"], [u["version"] for u in record["updates"]]) == (60, [2])
+
+
+def test_an_erasure_keeps_a_later_threshold_and_the_age_of_an_evaluation(taught):
+    week = slides("week", 1)
+    teach(week, model=taught).threshold("t", **POINT)
+    scored(taught, TEST, keep="Leeds")
+    taught.forget("Pweekx0", erase=True, features=week.bags)
+    never = teach(FIRST, settings=FOUR, **POINT)
+    assert facts(taught)["operating_point"] == facts(never)["operating_point"]
+    assert facts(taught)["evaluations"][0]["updates_since"] == 0
+
+
+def test_an_erasure_learns_once_the_rows_that_a_stored_model_had_set_aside(tmp_path):
+    model = Model(shutil.copytree(STORED / "format-2/shared/north", tmp_path / "m"))
+    for name in model.info()["tasks"].keys() - {"marker"}:
+        model.drop(name)
+    rows = wide().having(split="train") + wide("week", 3).having(split="train")
+    options = {"tasks": "marker", "columns": histocl.Columns(label="marker")}
+    before = facts(teach(rows, model=model, skip_learned=True, **options), "marker")["examples"]
+    model.forget(rows.frame.case_id.iloc[0], erase=True, features=rows.bags)
+    assert facts(model, "marker")["examples"] == before - 1
+
+
+def test_a_pinned_threshold_outlasts_an_update_that_asks_for_a_sensitivity(taught, caplog):
+    taught.threshold("t", positive="yes", probability=0.3)
+    teach(slides("week", 10), model=taught, **POINT)
+    assert facts(taught)["operating_point"]["threshold"] == 0.3
+    assert "keeps its pinned threshold" in caplog.text
+
+
+def test_pinning_changes_no_decision_of_another_method(caplog):
+    def both(batch, count):
+        return slides(batch, count, 9, "t") + slides(f"{batch}u", count, 9, "u", centre=9)
+
+    first = both("a", 200).having(split=np.resize(["train", "train", "val", "val"], 400))
+    model, test = teach(first, method="linear", settings={}, **POINT), both("test", 20)
+    before = model.predict(test.bags)
+    model.threshold("t", pin=True)
+    assert "accept" in set(before.decision[before.task == "t"])
+    assert list(model.predict(test.bags).decision) == list(before.decision)
+    model.threshold("t", probability=0.01)
+    assert "for review until the next update" in caplog.text
+
+
+def test_new_validation_rows_with_nothing_to_learn_are_not_left_out_unsaid(taught, caplog):
+    rows = FIRST.having(split="train") + slides("val", 4).having(split="val")
+    teach(rows, model=taught, skip_learned=True)
+    assert "leaves out 4 new validation rows" in caplog.text
+
+
+def test_a_card_does_not_score_a_class_of_a_few_patients(taught, tmp_path):
+    teach(slides("rare", 6, centre=3).having(label="maybe"), model=taught)
+    card = taught.export(tmp_path / "out").read_text()
+    assert "| class maybe | 6 | too few patients to score |" in card

@@ -21,6 +21,7 @@ from histocl.ops.intake.points import with_point
 from histocl.ops.intake.sources import Source
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import Checks, InputOptions
+from histocl.ops.recording import with_threshold
 from histocl.ops.repair import changed, store_change
 from histocl.ops.training import Trainer
 from histocl.store.manifest import Manifest
@@ -161,11 +162,7 @@ class _Reteaching:
             final, labels = step.plan.task, {spelling_key(row.label) for row in step.plan.train}
             task = trainer.tasks.get(final.name) or _as_far_as(final, None)
             new = [c for c in final.labels if spelling_key(c) in labels and c not in task.labels]
-            task = replace(task, labels=(*task.labels, *new))
-            if (point := task.operating_point) and (point.pinned or not final.operating_point):
-                task = replace(task, operating_point=None)  # the user has changed it since
-            if final.operating_point:
-                task, _ = with_point(task, final.operating_point, asked=False)
+            task = _with_point_of(final, replace(task, labels=(*task.labels, *new)))
             plan = replace(step.plan, task=task, val=known_rows(step.plan.val, task))
             if not trainer.learner.cross_fits:
                 plan, _ = plan.with_validation(
@@ -180,6 +177,13 @@ class _Reteaching:
             last = replace(last, contribution=old.contribution, remainder=remainder, ledger=ledger)
             trainer.tasks[task.name] = task.with_last(last)
             trainer.validate(task.name, step.source, self._model.folder.head())
+        trainer.know(
+            [
+                _completed(trainer.tasks[task.name], task)
+                for task in tasks
+                if task.name in trainer.tasks
+            ]
+        )
         return trainer
 
     def _step(self, task: Task, record: UpdateRecord) -> _Step:
@@ -193,7 +197,11 @@ class _Reteaching:
         if record.pooled:
             note = "its hospitals' updates are taught in turn, where they stood side by side."
             self.notes.append(f"{task.name}: {note}")
-        kept = (e for e in learned if e.identity not in self._patients.theirs)
+        kept = [e for e in learned if e.identity not in self._patients.theirs]
+        if record.drawn and self._learner.cross_fits:  # a later update may have taken them up
+            later = task.updates[task.updates.index(record) + 1 :]
+            taken = {entry.id for update in later for entry in update.entries("train", "val")}
+            kept = [entry for entry in kept if entry.role == "train" or entry.id not in taken]
         digests = {row_of(e, task): e.digest for e in kept if e.case not in forgotten}
         source = self._source(record)
         missing = {r.id for r, d in digests.items() if not source.has(r) or source.digest(r) != d}
@@ -243,6 +251,29 @@ def _as_far_as(task: Task, earlier: Task | None) -> Task:
         tissue=earlier.tissue,
         operating_point=earlier.with_labels(labels).operating_point,
     )
+
+
+def _with_point_of(final: Task, task: Task) -> Task:
+    """The task with today's operating point, which the user may have changed since."""
+    if (point := task.operating_point) and (point.pinned or not final.operating_point):
+        task = replace(task, operating_point=None)
+    if final.operating_point:
+        task, _ = with_point(task, final.operating_point, asked=False)
+    return task
+
+
+def _completed(taught: Task, final: Task) -> Task:
+    """The task as it was ``taught`` again, with what the user has set and kept for it."""
+    task = _with_point_of(final, taught)
+    if task.operating_point != taught.operating_point:
+        task = with_threshold(task)
+    left = {update.contribution for update in task.updates}
+    kept = tuple(
+        replace(each, updates=sum(u.contribution in left for u in final.updates[: each.updates]))
+        for each in final.evaluations
+    )
+    not_told = task.not_told if task.has_threshold_of(taught) else ()
+    return replace(task, evaluations=kept, not_told=not_told)
 
 
 def _refuse_loss(current: Manifest, found: Patients, carrying: Collection[int]) -> None:

@@ -8,7 +8,7 @@ from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
 from histocl.data.classes import CLASS, spelling_key
 from histocl.ops.opened import OpenModel
-from histocl.scoring.record import patients_in
+from histocl.scoring.record import informative, patients_in
 from histocl.scoring.record_scores import accepted, record_scores
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
 from histocl.store.files import DamagedFile, sha256
@@ -108,13 +108,14 @@ def record_facts(task: Task, latest: int = MOST_UPDATES) -> Facts:
     rule, sites, names = task.rule, defaultdict(list), dict[str, str]()
     rows, updates = iter(rule.answers[len(task.validation) :]), []
     for age, update in enumerate(task.updates, -len(task.updates)):
-        if (own := list(islice(rows, len(update.record)))) and -age <= latest:
+        if (own := informative(islice(rows, len(update.record)))) and -age <= latest:
             place = {"version": update.version, "created": update.created}
             updates.append(place | record_scores(own, task.target, rule))
-    for row in (row for row in rule.answers if row.site):
+    every = informative(rule.answers)
+    for row in (row for row in every if row.site):
         sites[names.setdefault(spelling_key(row.site), row.site)].append(row)
     largest = sorted(sites, key=lambda site: (-patients_in(sites[site]), site))
-    return record_scores(rule.answers, task.target, rule) | {
+    return record_scores(every, task.target, rule) | {
         "accepted": accepted(rule),
         "updates": updates,
         "sites": {site: record_scores(sites[site], task.target, rule) for site in largest},

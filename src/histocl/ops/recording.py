@@ -16,7 +16,7 @@ from histocl.ops.intake.plans import Plan, examples_of, rows_at_hand
 from histocl.ops.intake.sources import Source
 from histocl.scoring import contradictions
 from histocl.scoring.answers import Answers, Predictor
-from histocl.scoring.record import Answered, answered, as_counts, level_of
+from histocl.scoring.record import Answered, answered, as_counts, informative, level_of
 from histocl.store.manifest import Head
 from histocl.store.task import Met, Task, Tasks
 
@@ -46,12 +46,13 @@ def screen(task: Task, model: Predictor, plan: Plan, source: Source) -> Screenin
     sites = {spelling_key(entry.site) for entry in task.entries("train")} | {""}
     usual = np.array([spelling_key(row.site) in sites and not row.unfamiliar for row in new])
     usual &= usual.mean() >= 0.5  # or the few familiar slides are of a new site too
+    record = informative(rule.answers)
     if isinstance(target, ValueTarget):
-        clauses = list(contradictions.in_values(new, usual, rule.answers, target))
-    elif usual.any() and contradictions.are_corrections(new, rule.answers):
+        clauses = list(contradictions.in_values(new, usual, record, target))
+    elif usual.any() and contradictions.are_corrections(new, record):
         return Screening(corrections=True)
     else:
-        clauses = list(contradictions.in_classes(new, scores, usual, rule.answers, task.labels))
+        clauses = list(contradictions.in_classes(new, scores, usual, record, task.labels))
     order = np.argsort(-contradictions.disagreement(new, scores, target), kind="stable")
     worst = [n for n in order.tolist() if new[n].outcome or new[n].truth != new[n].answer]
     named = [_described(new[n], scores[n], [*examples][n], task) for n in worst[:_MOST_NAMED]]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from histocl.base.errors import HistoclError, UsageError
+from histocl.base.progress import log
 from histocl.data.problems import raise_or_warn
 from histocl.ops.intake.points import unsupported_point, with_point
 from histocl.ops.opened import OpenModel
@@ -30,8 +31,12 @@ def threshold(model: OpenModel, options: ThresholdOptions) -> int:
 
 def store_rule(model: OpenModel, current: Manifest, task: Task, checks: Checks) -> int:
     """Store a version in which the task has this operating point and this allowed error."""
-    if task.operating_point != current.tasks[task.name].operating_point:
+    old = current.tasks[task.name]
+    if task.not_told and not task.has_threshold_of(old):
         task = replace(task, not_told=())  # those answers were given at the old threshold
+        log.warning(
+            "%s: with no task told, its answers are for review until the next update.", task.name
+        )
     tasks = current.tasks | {task.name: task}
     return store_tasks(model, current, tasks, "threshold", task.name, checks)
 

@@ -31,6 +31,7 @@ RECORD_EXPLAINED = (
     " not learned."
 )
 LEAST_PATIENTS = 10
+_TOO_FEW = "too few patients to score"
 """The scores of fewer are not shown where a reader would take them for the model's."""
 _FRACTIONS = ("auroc", "c_index", "pearson", "r2", "average_precision")
 _DONE = {
@@ -128,7 +129,7 @@ def held_back(report: Mapping[str, Any]) -> str:
 def record_score(found: Mapping[str, Any]) -> str:
     """``balanced accuracy 81.2 (74.0 to 88.1)``, of a record or a kept evaluation."""
     if found["patients"] < LEAST_PATIENTS:
-        return "too few patients to score"
+        return _TOO_FEW
     score = main_score(found)
     title = "one class, sensitivity" if len(found.get("classes", "..")) == 1 else TITLES[score]
     return f"{title} {figure(found[score], found['intervals'][score], score)}"
@@ -143,8 +144,9 @@ def record_rows(record: Mapping[str, Any], named: bool = True) -> list[tuple[str
     for label, own in (
         record.get("classes", {}).items() if record["patients"] >= LEAST_PATIENTS else ()
     ):
-        found = figure(own["sensitivity"], own["interval"])
-        rows.append((f"class {label}", own["patients"], f"sensitivity {found}"))
+        found = f"sensitivity {figure(own['sensitivity'], own['interval'])}"
+        enough = own["patients"] >= LEAST_PATIENTS
+        rows.append((f"class {label}", own["patients"], found if enough else _TOO_FEW))
     updates = [(f"version {u['version']}, {u['created'][:10]}", u) for u in record["updates"]]
     sites = [
         (f"site {name if named else n}", own)

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from statistics import NormalDist, median
+from statistics import NormalDist
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _PRIOR_PATIENTS = 10  # at chance, so that a short record expects little
 _LEAST_PATIENTS, _SHUFFLES, _MOST_SHUFFLED = 8, 100, 500
 _LEAST_OF_A_CLASS = 2.5  # patients; with fewer, an AUROC is far from normally distributed
 _NEARLY_ALL, _UNLIKELY = 0.9, 0.01
+_LEAST_CORRECTIONS = 5  # patients; or a good task's rare errors would never reach its record
 
 
 def in_classes(
@@ -106,18 +107,23 @@ def are_corrections(new: Sequence[Answered], record: Sequence[Answered]) -> bool
     """Whether the slides seem to have been picked for being answered wrongly.
 
     Nearly all of them are wrong then, but with the low confidence of the record's errors. Swapped
-    labels are contradicted with the confidence of its right answers.
+    labels are contradicted with the confidence of its right answers. A record with few errors
+    cannot tell the two apart.
     """
     wrong, past = ([row for row in rows if row.truth != row.answer] for rows in (new, record))
-    right = [row for row in record if row.truth == row.answer]
-    if len(wrong) < _NEARLY_ALL * len(new) or not (right and past):
+    right = sorted((row for row in record if row.truth == row.answer), key=lambda row: row.level)
+    if len(wrong) < _NEARLY_ALL * len(new) or not right:
         return False
-    if (len(past) / len(record)) ** patients_in(wrong) > _UNLIKELY:
+    if patients_in(wrong) < _LEAST_CORRECTIONS or patients_in(past) < _LEAST_PATIENTS:
         return False
-    middle = median(row.level for row in right)
+    if (patients_in(past) / patients_in(record)) ** patients_in(wrong) > _UNLIKELY:
+        return False
+    totals = np.cumsum([row.slides for row in right])
+    middle = right[int(np.searchsorted(totals, totals[-1] / 2))].level
 
     def likelihood(like: Sequence[Answered]) -> float:
-        sure = (sum(row.level >= middle for row in like) + 0.5) / (len(like) + 1)
+        above = sum(row.slides for row in like if row.level >= middle)
+        sure = (above + 0.5) / (sum(row.slides for row in like) + 1)
         return sum(math.log(sure if row.level >= middle else 1 - sure) for row in wrong)
 
     return likelihood(past) > likelihood(right)

@@ -13,7 +13,7 @@ import numpy as np
 
 from histocl.base.errors import UsageError
 from histocl.scoring.operating_points import OperatingPoint
-from histocl.scoring.record import Answered, level_of, of_all_classes
+from histocl.scoring.record import Answered, informative, level_of, of_all_classes
 
 MAX_ERROR = 0.05
 _RISK = 0.4  # the chance of a record so lucky that a class's cut lets too many errors through
@@ -77,7 +77,8 @@ class Rule:
     @cached_property
     def _evidence(self) -> list[Answered]:
         """An unfamiliar slide is never accepted, so its errors do not count."""
-        return [r for r in of_all_classes(self.answers, len(self.labels)) if not r.unfamiliar]
+        rows = informative(of_all_classes(self.answers, len(self.labels)))
+        return [row for row in rows if not row.unfamiliar]
 
     @cached_property
     def _misses(self) -> tuple[list[float], np.ndarray]:

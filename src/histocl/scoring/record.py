@@ -130,6 +130,11 @@ def coarsened(rows: Sequence[Answered]) -> list[Answered]:
     return [*coarse, *(row for row in rows if not row.id)]
 
 
+def informative(rows: Iterable[Answered]) -> list[Answered]:
+    """Without the answers of a task that knew one class, and so could not be wrong."""
+    return [row for row in rows if row.classes > 1 or row.outcome]
+
+
 def patients_in(rows: Sequence[Answered]) -> int:
     """How many patients stand behind the rows."""
     counts = math.fsum(row.patients for row in rows if not row.case)

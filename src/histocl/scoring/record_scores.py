@@ -10,7 +10,7 @@ import numpy as np
 from histocl.data.targets import TARGETS, ValueTarget
 from histocl.scoring.decisions import Rule
 from histocl.scoring.metrics import bootstrap, interval, plain_value
-from histocl.scoring.record import Answered, patients_in
+from histocl.scoring.record import Answered, informative, patients_in
 
 _Z = 1.96
 _RESAMPLES = 200  # `info` scores every update and every site
@@ -28,14 +28,15 @@ def record_scores(rows: Sequence[Answered], target: str, rule: Rule) -> dict[str
 
 def accepted(rule: Rule) -> dict[str, Any]:
     """The ``share`` of the record's answers that today's rule accepts, and their ``error``."""
-    familiar = [row for row in rule.answers if not row.unfamiliar]
+    rows = informative(rule.answers)
+    familiar = [row for row in rows if not row.unfamiliar]
     if (margin := rule.margin()) is not None:
         taken, wrong = familiar, [row for row in familiar if row.miss > margin]
     else:
         taken = [r for r in familiar if not r.outcome and r.level >= rule.cut(r.answer)]
         wrong = [row for row in taken if row.truth != row.answer]
     return {
-        "share": _slides(taken) / max(1, _slides(rule.answers)),
+        "share": _slides(taken) / max(1, _slides(rows)),
         "error": _slides(wrong) / _slides(taken) if taken else None,
         "max_error": rule.max_error,
         "margin": margin,

@@ -145,6 +145,11 @@ class Task:
         """That of its operating point, if it has one."""
         return self.operating_point.threshold if self.operating_point else None
 
+    def has_threshold_of(self, other: "Task") -> bool:
+        """Whether the two turn probabilities into the same answers."""
+        points = (task.operating_point for task in (self, other))
+        return len({point and (point.positive, point.threshold) for point in points}) == 1
+
     @cached_property
     def rule(self) -> Rule:
         """How it answers and decides."""

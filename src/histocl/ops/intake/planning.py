@@ -85,6 +85,8 @@ class Planner:
             if before and (task := self._wished(before, before)) != before:
                 self.problems += unsupported_point(task, [], self._cross_fits)
                 self.retuned.append(task)
+            if before:
+                self.problems += update_checks.idle_validation(usable, before, source)
             return
         task = self._task(found, train)
         if too_many := update_checks.over_limits([*{**self.tasks, name: task}.values()]):
@@ -145,8 +147,17 @@ class Planner:
 
     def _wished(self, task: Task, old: Task) -> Task:
         """With the operating point and the allowed error that are given, or else the old ones."""
-        if point := self._point or old.operating_point:
-            task, problems = with_point(task, point, asked=bool(self._point))
+        wish, point = self._point, old.operating_point
+        if wish and point and point.pinned:
+            if not point.is_for(wish):
+                message = (
+                    f"{task.name} keeps its pinned threshold, in place of the {wish.measure} that"
+                    " you give. To release it, ask `histocl.threshold()` for that figure."
+                )
+                self.problems.append(warning(message))
+            wish = None
+        if point := wish or point:
+            task, problems = with_point(task, point, asked=bool(wish))
             self.problems += problems
         return replace(task, max_error=self._max_error or old.max_error)
 

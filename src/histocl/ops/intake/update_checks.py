@@ -66,6 +66,19 @@ def unlearned(
     return [row for row in new if row.split == "val" or keys[row] not in validated], problems
 
 
+def idle_validation(rows: Sequence[Row], task: Task, source: Source) -> list[Problem]:
+    """New validation rows, in a table that has nothing new to train on."""
+    known = Met.of([task], "val").ids
+    if not (ids := [row.id for row in rows if source.identity(row)[0] not in known]):
+        return []
+    message = (
+        f"{task.name} has no new training rows, so it leaves out"
+        f" {counted(len(ids), 'new validation row')}: {listing(ids)}. List them again with the next"
+        " update."
+    )
+    return [warning(message, ids)]
+
+
 def _answer(label: str, outcome: Sequence[float]) -> str:
     return " and ".join(f"{number:.12g}" for number in outcome) or label
 
