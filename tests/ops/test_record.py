@@ -484,13 +484,11 @@ def test_an_erasure_keeps_a_later_threshold_and_the_age_of_an_evaluation(taught)
 
 def test_an_erasure_learns_once_the_rows_that_a_stored_model_had_set_aside(tmp_path):
     model = Model(shutil.copytree(STORED / "format-2/shared/north", tmp_path / "m"))
-    for name in model.info()["tasks"].keys() - {"marker"}:
-        model.drop(name)
-    rows = wide().having(split="train") + wide("week", 3).having(split="train")
-    options = {"tasks": "marker", "columns": histocl.Columns(label="marker")}
-    before = facts(teach(rows, model=model, skip_learned=True, **options), "marker")["examples"]
+    rows = data("kidney")
+    assert facts(model, "kidney")["examples"] == 25
+    assert facts(teach(rows, model=model, skip_learned=True), "kidney")["examples"] == 30
     model.forget(rows.frame.case_id.iloc[0], erase=True, features=rows.bags)
-    assert facts(model, "marker")["examples"] == before - 1
+    assert facts(model, "kidney")["examples"] == 29
 
 
 def test_a_pinned_threshold_outlasts_an_update_that_asks_for_a_sensitivity(taught, caplog):
