@@ -211,7 +211,7 @@ def test_a_models_own_answers_are_no_truth(model, cohort, tmp_path):
         return ["own output" in problem.message for problem in found] == [True]
 
     assert refused(predicted.drop(columns="status"), "label")
-    assert refused(predicted, predicted.columns[-1])
+    assert refused(predicted, "lung/adenocarcinoma") and refused(predicted, "decision")
     assert refused(scored, "answer")
     assert not refused(scored, "truth")
     assert not refused(predicted.assign(checked="x"), "checked")

@@ -29,6 +29,7 @@ _SAMPLE = re.compile(r"TCGA-\w\w-\w{4}-([01])\d[A-Z]?\b", re.IGNORECASE)
 _SECTION = re.compile(r"TCGA-\w\w-\w{4}-\w{3}-\w\w-(DX|[TBM]S)", re.IGNORECASE)
 _STATUSES = {"ok", "unfamiliar", "error"}
 _ANSWERS = {"label", "value", "probability", "status", "answer", "answernottold"}
+_ANSWERS |= {"decision", "decisionnottold", "low", "high"}
 
 
 def task_problems(rows: Sequence[Row], task: str) -> list[Problem]:
