@@ -13,6 +13,9 @@ from synthetic import TASKS, WIDTH, small, snapshot
 
 import histocl
 from histocl import HeldBack, HistoclError, Model
+from histocl.data.targets import TARGETS
+from histocl.scoring.contradictions import in_values
+from histocl.scoring.record import Answered
 
 FOUR = TINY | {"specialist.members": 4}
 POINT = {"positive": "yes", "sensitivity": 0.9}
@@ -288,6 +291,22 @@ def test_outcomes_that_run_the_wrong_way_are_held_back(target):
     with pytest.raises(HeldBack, match="where chance gives"):
         teach(turned, model=model, tasks="v", **target)
     assert teach(week, model=model, tasks="v", **target).version == 3
+
+
+def test_a_short_and_lucky_record_does_not_hold_back_an_update_near_chance():
+    def rows(batch, count, correlation):
+        """Their values have exactly this correlation with their outcomes."""
+        noise = np.random.default_rng(count).normal(size=(count, 2))
+        truth, other = np.linalg.qr(noise - noise.mean(0))[0].T
+        values = correlation * truth + np.sqrt(1 - correlation**2) * other
+        pairs = enumerate(zip(values, truth, strict=True))
+        return [Answered(value=v, outcome=(t,), case=f"{batch}{n}") for n, (v, t) in pairs]
+
+    def held(patients):
+        week, record = rows("week", 80, 0.05), rows("first", patients, 0.6)
+        return bool(list(in_values(week, np.ones(80, bool), record, TARGETS["number"])))
+
+    assert (held(30), held(1000)) == (False, True)
 
 
 def test_a_version_that_turns_the_earlier_slides_round_is_held_back():

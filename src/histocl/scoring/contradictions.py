@@ -21,6 +21,7 @@ from histocl.scoring.record import Answered, patients_in
 _FALSE_ALARMS = 0.02
 _EXPECTED, _HARMLESS = 0.85, 0.4  # of the record's lead over chance
 _PRIOR_PATIENTS = 10  # at chance, so that a short record expects little
+_LUCKY_RECORD = 3  # standard errors; a weak task's cross-validated score strays that far
 _LEAST_PATIENTS, _SHUFFLES, _MOST_SHUFFLED = 8, 100, 500
 _LEAST_OF_A_CLASS = 2.5  # patients; with fewer, an AUROC is far from normally distributed
 _NEARLY_ALL, _UNLIKELY = 0.9, 0.01
@@ -86,9 +87,11 @@ def in_values(
         own = {row.case: row for row, keep in zip(new, kept, strict=True) if keep}
         if len(rows := list(own.values())[:_MOST_SHUFFLED]) >= _LEAST_PATIENTS:
             shuffled = [score(rows, random.permutation(len(rows))) for _ in range(_SHUFFLES)]
-            chance, found, count = float(np.mean(shuffled)), score(rows), patients_in(past)
-            lead = (score(past) - chance) * count / (count + _PRIOR_PATIENTS) if past else 0.0
-            if _falls_short(found, chance, chance + lead, float(np.std(shuffled)), 1):
+            chance, error, lead = float(np.mean(shuffled)), float(np.std(shuffled)), 0.0
+            if past:
+                luck = _LUCKY_RECORD * error * math.sqrt(len(rows) / max(1, patients_in(past)))
+                lead = score(past) - chance - luck
+            if _falls_short(found := score(rows), chance, chance + lead, error, 2):
                 yield f"on them it scores {found:.2f}, where chance gives {target.chance:g}"
                 return
 
