@@ -272,7 +272,7 @@ def _completed(taught: Task, final: Task) -> Task:
         replace(each, updates=sum(u.contribution in left for u in final.updates[: each.updates]))
         for each in final.evaluations
     )
-    not_told = task.not_told if task.has_threshold_of(taught) else ()
+    not_told = task.not_told if task.positive_from == taught.positive_from else ()
     return replace(task, evaluations=kept, not_told=not_told)
 
 

@@ -31,8 +31,7 @@ def threshold(model: OpenModel, options: ThresholdOptions) -> int:
 
 def store_rule(model: OpenModel, current: Manifest, task: Task, checks: Checks) -> int:
     """Store a version in which the task has this operating point and this allowed error."""
-    old = current.tasks[task.name]
-    if task.not_told and not task.has_threshold_of(old):
+    if task.not_told and task.positive_from != current.tasks[task.name].positive_from:
         task = replace(task, not_told=())  # those answers were given at the old threshold
         log.warning(
             "%s: with no task told, its answers are for review until the next update.", task.name

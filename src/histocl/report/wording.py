@@ -31,8 +31,8 @@ RECORD_EXPLAINED = (
     " not learned."
 )
 LEAST_PATIENTS = 10
-_TOO_FEW = "too few patients to score"
 """The scores of fewer are not shown where a reader would take them for the model's."""
+_TOO_FEW = "too few patients to score"
 _FRACTIONS = ("auroc", "c_index", "pearson", "r2", "average_precision")
 _DONE = {
     None: "learned",

@@ -91,7 +91,7 @@ def in_values(
             if past:
                 luck = _LUCKY_RECORD * error * math.sqrt(len(rows) / max(1, patients_in(past)))
                 lead = score(past) - chance - luck
-            if _falls_short(found := score(rows), chance, chance + lead, error, 2):
+            if _falls_short(found := score(rows), chance, chance + lead, error, tests=2):
                 yield f"on them it scores {found:.2f}, where chance gives {target.chance:g}"
                 return
 

@@ -82,13 +82,10 @@ class Manifest:
         """The SHA-256 of all that its answers and decisions depend on. An export has the same."""
         facts: list[object] = [sorted(p for p in self.files.items() if needed_to_predict(p[0]))]
         for task in self.tasks.values():
-            point, rows = (
-                task.operating_point,
-                (replace(r, value=0, outcome=()) for r in task.record),
-            )
+            rows = (replace(r, value=0, outcome=()) for r in task.record)
             counts = [replace(row, patients=round(row.patients, 6)) for row in as_counts(rows)]
             facts += [task.name, task.labels, task.group, task.max_error, counts, task.not_told]
-            facts.append(point and (point.positive, point.threshold))
+            facts.append(task.positive_from)
         return sha256(json.dumps(facts, default=astuple).encode())
 
     @property

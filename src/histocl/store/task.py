@@ -145,10 +145,11 @@ class Task:
         """That of its operating point, if it has one."""
         return self.operating_point.threshold if self.operating_point else None
 
-    def has_threshold_of(self, other: "Task") -> bool:
-        """Whether the two turn probabilities into the same answers."""
-        points = (task.operating_point for task in (self, other))
-        return len({point and (point.positive, point.threshold) for point in points}) == 1
+    @property
+    def positive_from(self) -> tuple[str, float | None] | None:
+        """Its positive class and threshold: all of an operating point that answers depend on."""
+        point = self.operating_point
+        return (point.positive, point.threshold) if point else None
 
     @cached_property
     def rule(self) -> Rule:
