@@ -25,7 +25,7 @@ def run(_: Path, data: Path, method: str, seed: int) -> dict[str, float]:
     model.learn(data / "slides.csv", method=method, seed=seed, report=False)
     result = {"CPU seconds": time.process_time() - start}
     test = [row for row in read_rows(data / "slides.csv") if row["split"] == "test"]
-    bags = {row["slide_id"]: _read(data / "features" / f"{row['slide_id']}.h5") for row in test}
+    bags = {row["slide_id"]: read_bag(data / "features" / f"{row['slide_id']}.h5") for row in test}
     kinds = {row["slide_id"]: row.get("share", row["label"]) for row in test}
     found = model.predict_records({name: bag[:2] for name, bag in bags.items()})
     lesions = [bags[each.slide_id][2] for each in found]
@@ -52,7 +52,7 @@ def run(_: Path, data: Path, method: str, seed: int) -> dict[str, float]:
     return result | {name: float(np.mean(each_of[name])) for name in sorted(each_of)}
 
 
-def _read(path: Path) -> tuple[np.ndarray, ...]:
+def read_bag(path: Path) -> tuple[np.ndarray, ...]:
     with h5py.File(path) as file:
         return tuple(file[name][()] for name in ("features", "coords", "lesion"))
 

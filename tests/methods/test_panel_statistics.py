@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from scipy.stats import multivariate_normal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from synthetic import learner, normal
@@ -58,7 +57,7 @@ def test_rows_that_are_taken_out_leave_the_sums_of_the_others():
 def test_without_ridge_or_corrections_triage_is_linear_discriminant_analysis(monkeypatch):
     monkeypatch.setattr(solving, "LEAST_RIDGE", 0)
     rows, labels = sample(30, 30, 30)
-    found = discriminant(summed(rows, labels), NO_SITES, [1e-9], pure=False).linear(rows).softmax(1)
+    found = discriminant(summed(rows, labels), NO_SITES, 1e-9, pure=False).linear(rows).softmax(1)
     peer = LinearDiscriminantAnalysis(solver="lsqr").fit(rows.double(), labels)
     np.testing.assert_allclose(found, peer.predict_proba(rows.double()), atol=1e-3)
 
@@ -67,7 +66,7 @@ def test_the_router_adds_a_balanced_ridge_regression_to_the_discriminant():
     rows, labels = sample(30, 30, 30)
     sums = summed(rows, labels)
     routed, plain = (
-        discriminant(sums, NO_SITES, [0.5], False, each).linear(rows) for each in (True, False)
+        discriminant(sums, NO_SITES, 0.5, False, each).linear(rows) for each in (True, False)
     )
     peer = Ridge(0.5 * 90 * float(rows.var(0, correction=0).mean()))
     expected = peer.fit(rows.double(), np.eye(3)[labels]).predict(rows.double()) - 1 / 3
@@ -79,27 +78,20 @@ def test_a_regression_equals_scikit_learns_with_the_sites_as_rows_that_must_scor
     rows -= rows.mean(0)
     responses = rows[:, 0] + torch.randn(50)
     sums = summed(rows, torch.zeros(50, dtype=torch.long))
-    found, _ = ridge_regression(sums, responses @ rows / 50, sites, [0.7])
+    found = ridge_regression(sums, responses @ rows / 50, sites, 0.7)
     peer = Ridge(0.7 * 50 * float(rows.square().mean()), fit_intercept=False)
     peer.fit(torch.cat([rows, 50**0.5 * sites]), torch.cat([responses, torch.zeros(2)]))
     np.testing.assert_allclose(found, peer.coef_, atol=1e-5)
 
 
-def test_the_chosen_ridge_follows_the_marginal_likelihood_of_the_rows_themselves():
-    rows, count = torch.randn(40, 60).double(), 40
-    rows = (rows - rows.mean(0)) / (rows - rows.mean(0)).square().mean().sqrt()
-    responses = rows[:, :30].sum(1)
-    responses /= responses.square().mean().sqrt()
-    basis = torch.linalg.eigh(torch.eye(count).double() - 1 / count)[1][:, 1:]  # without the mean
-    x, y, logs = basis.T @ rows, basis.T @ responses, []
-    for ridge in solving._RIDGES:
-        shape = torch.eye(count - 1) + x @ x.T / (count * ridge)
-        noise = y @ torch.linalg.solve(shape, y) / (count - 1)
-        prior = -((ridge * count / 60).log() ** 2) / 2
-        logs.append(solving._EVIDENCE * multivariate_normal(cov=noise * shape).logpdf(y) + prior)
-    ridge = float((torch.stack(logs).softmax(0) @ solving._RIDGES.log()).exp())
-    given = summed(rows, torch.zeros(count, dtype=torch.long)), responses @ rows / count, rows[:0]
-    assert ridge_regression(*given, [None])[1] == pytest.approx([ridge], rel=1e-3)
+def test_the_default_ridge_is_that_of_a_prior_under_which_signal_and_noise_are_equal():
+    rows, responses = torch.randn(40, 60).double(), torch.randn(40).double()
+    rows -= rows.mean(0)
+    sums = summed(rows, torch.zeros(40, dtype=torch.long))
+    prior = 1 / rows.square().sum(1).mean()  # each weight's variance, for a signal of variance 1
+    expected = prior * rows.T @ torch.linalg.solve(prior * rows @ rows.T + torch.eye(40), responses)
+    found = ridge_regression(sums, responses @ rows / 40, rows[:0], None)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_with_more_features_than_slides_scores_are_log_odds_and_a_rare_class_is_not_slighted():
@@ -109,7 +101,7 @@ def test_with_more_features_than_slides_scores_are_log_odds_and_a_rare_class_is_
 
     rows, labels = draw(4000, 4000)
     fitted = [
-        discriminant(summed(*draw(150, 25)), rows[:0], [0.3], pure=True).linear for _ in range(8)
+        discriminant(summed(*draw(150, 25)), rows[:0], 0.3, pure=True).linear for _ in range(8)
     ]
     found = torch.cat([(USUAL_FACTOR * each(rows)).softmax(1) for each in fitted])
     assert found.argmax(1).numpy().mean() == pytest.approx(0.5, abs=0.06)
@@ -131,23 +123,11 @@ def test_site_directions_are_the_weighted_covariance_of_large_sites_residuals():
         sites.add(sites.expect(slides[own]), labels[own], rows[own])
     halves[0].absorb(halves[1])
     residuals = rows - sums.means[labels]
-    offsets = torch.stack([residuals[:8].sum(0) / 13, residuals[8:24].sum(0) / 21])
-    weights = torch.tensor([8 / 18, 16 / 26]).double()
+    offsets = torch.stack([residuals[:8].mean(0), residuals[8:24].mean(0)])
+    weights = torch.tensor([8.0, 16.0]).double()
     found = halves[0].directions(sums.means).double()
     expected = offsets.T * weights / weights.sum() @ offsets
     torch.testing.assert_close(found.T @ found, expected, atol=1e-4, rtol=0)
-
-
-def test_class_means_across_sites_are_those_of_a_mixed_model():
-    rows, labels = sample(20, 12)
-    places = torch.tensor([0] * 14 + [1] * 11 + [2] * 7)
-    slides = [Example("", f"{n}", 0, None, site_sum=f"{site}") for n, site in enumerate(places)]
-    sums, sites = summed(rows, labels), SiteSums(WIDTH)
-    sites.renumber([], 2)
-    sites.add(sites.expect(slides), labels, rows)
-    design = np.hstack([np.eye(2)[labels], np.eye(3)[places]])
-    effects = np.linalg.solve(design.T @ design + np.diag([0, 0, 5, 5, 5]), design.T @ rows.numpy())
-    np.testing.assert_allclose(sites.even_means(sums.means, sums.counts), effects[:2], atol=1e-4)
 
 
 def test_no_few_patients_can_be_had_from_the_sites_sums_by_subtraction():
@@ -218,4 +198,4 @@ def test_the_effective_number_of_weights_is_near_that_of_the_whole_spectrum():
     rows = (torch.randn(200, 30) @ torch.randn(30, 1024)).relu().double()
     values = torch.linalg.eigvalsh(covariance := rows.T.cov())
     expected = float((values / (values + 2)).sum())
-    assert solving._Ridged(covariance, 1, 2).freedom() == pytest.approx(expected, rel=0.03)
+    assert solving._Ridged(covariance, 1, 2, 200).freedom() == pytest.approx(expected, rel=0.03)

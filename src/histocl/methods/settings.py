@@ -163,7 +163,7 @@ def pixel_side(settings: Changes) -> int | None:
 class TriageSettings(Record):
     """The panel's closed-form part.
 
-    A ridge is a share of the summaries' mean variance; the data chooses one that is None.
+    A ridge is a share of the summaries' mean variance; None is the width over the examples.
     """
 
     width: Width = 1024

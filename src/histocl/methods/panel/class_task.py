@@ -221,9 +221,8 @@ class ClassTask(TaskPanel):
         return found
 
     def _solve(self) -> None:
-        pure = not self.settings.triage.tile_weight
-        found = discriminant(*self.across_sites(), self._ridges, pure)
-        self._linear, self._ridges = found.linear, found.ridges
+        s = self.settings.triage
+        self._linear = discriminant(*self.across_sites(), s.task_ridge, not s.tile_weight).linear
 
     def _own_state(self) -> Parts:
         specialists = {

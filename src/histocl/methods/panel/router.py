@@ -12,8 +12,6 @@ from histocl.methods.panel.solving import Linear, discriminant
 from histocl.methods.panel.sums import ClassStatistics
 from histocl.methods.panel.task import TaskPanel
 
-_HALF_WEIGHT = 20  # slides; beyond a few dozen, every task shapes the covariance alike
-
 
 @dataclass(frozen=True)
 class Router(Linear):
@@ -57,7 +55,8 @@ def solve_router(tasks: Sequence[TaskPanel]) -> Router:
             for own, size in zip(stored, sizes, strict=True)
         ]
     order = sorted(range(len(tasks)), key=lambda number: keys[number][0])
-    weights = [keys[number][1] / (keys[number][1] + _HALF_WEIGHT) for number in order]
+    # By size, large tasks would drown the others' variation; equally, a tiny one would add noise.
+    weights = [keys[number][1] ** 0.5 for number in order]
     sums, total = ClassStatistics(settings.width, tasks[0].features.views), sum(n for _, n in keys)
     sites = []
     for number, weight in zip(order, weights, strict=True):
@@ -70,8 +69,8 @@ def solve_router(tasks: Sequence[TaskPanel]) -> Router:
         )
         sums.scatter.add_(own.scatter, alpha=share * total / own.total)
         sites.append(offsets * share**0.5)
-    pure, ridges = not settings.tile_weight, [settings.ridge] * len(sums.scatter)
-    found = discriminant(sums, torch.cat(sites), ridges, pure, routing=True)
+    pure = not settings.tile_weight
+    found = discriminant(sums, torch.cat(sites), settings.ridge, pure, routing=True)
     columns = torch.arange(sum(sizes)).split(sizes)
     back = torch.cat([columns[number] for number in order]).argsort()
     return Router(

@@ -16,7 +16,6 @@ _LEVELS = 2**15 - 1
 LEAST_RIDGE = 3e-3  # of the mean variance; above the rounding of stored sums
 _ONLY_ROUNDING = 1e-3  # of a scatter, when nearly all of it has been subtracted
 _LARGEST = 1e30
-_SHRINK, _HALF_WEIGHT = 5, 10  # in slides
 
 
 class ClassStatistics:
@@ -200,18 +199,6 @@ class SiteSums:
         self._counts[rows] += other._counts
         self._totals[rows] += other._totals
 
-    def even_means(self, means: Tensor, counts: Tensor) -> Tensor:
-        """The ``[C, F]`` class means of a mixed model, in which each site has an offset of its own.
-
-        A plain mean carries the offset of whichever site gave the class most of its ``counts``.
-        """
-        if self._counts.any(1).sum() < 2:
-            return means
-        held = self._counts.double()
-        shares = held / counts
-        system = (held.sum(1) + _SHRINK).diag() - shares @ held.T
-        return means - shares.T @ torch.linalg.solve(system, self._totals - held @ means)
-
     def directions(self, means: Tensor) -> Tensor:
         """``[S, F]``, whose outer products sum to the covariance of the sites' offsets.
 
@@ -221,9 +208,8 @@ class SiteSums:
         if self._counts.any(1).sum() < 2:
             return self._totals[:0]
         sizes = self._counts.sum(1, keepdim=True)
-        offsets = (self._totals - self._counts.double() @ means) / (sizes + _SHRINK)
-        weights = sizes / (sizes + _HALF_WEIGHT)
-        return (offsets * (weights / weights.sum()).sqrt()).float()
+        residuals = self._totals - self._counts.double() @ means
+        return (residuals / (sizes.clamp(min=1) * sizes.sum()).sqrt()).float()
 
     def state(self) -> dict[str, Tensor]:
         """The sums of the sites that have slides."""

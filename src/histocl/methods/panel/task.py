@@ -19,7 +19,6 @@ from histocl.methods.learner import Answer, HeldOut, Tensors, checking, group, n
 from histocl.methods.panel.familiarity import Familiarity
 from histocl.methods.panel.folds import FOLDS, NO_FOLD, draw_folds
 from histocl.methods.panel.random_features import RandomFeatures, Summary
-from histocl.methods.panel.solving import Ridges
 from histocl.methods.panel.sums import ClassStatistics, SiteSums
 from histocl.methods.settings import PanelSettings
 
@@ -134,8 +133,6 @@ class TaskPanel(ABC):
             rest._add(own, labels[rows], sites[rows], -1)
             rest.familiarity.add(own.rough_sketch, labels[rows], -1)
             rest.familiarity.solve(self.classes)
-            # Choosing the ridges again would take five times as long as all the rest.
-            rest._ridges = [r and r * self.sums.total / rest.sums.total for r in self._ridges]
             rest._fit(before, update.train, train, folds != fold)
             return rest._triage([update.train[row] for row in rows], own, fold)
 
@@ -175,22 +172,19 @@ class TaskPanel(ABC):
         self._solve_and_store()
 
     def unpack(self) -> None:
-        """Load the ``sums``, for which the ridges are yet to be chosen."""
-        self._ridges: Ridges = [self.settings.triage.task_ridge] * self.features.views
+        """Load the ``sums``."""
         self.sums = ClassStatistics(self.settings.triage.width, self.features.views)
         if self.classes:
             with checking("The model's running sums"):
                 self._load_sums(self.read_sums())
 
     def across_sites(self) -> tuple[ClassStatistics, Tensor]:
-        """The sums with the sites' offsets taken out of the means, and ``[S, F]`` directions.
+        """The sums of the classes that are answered, and the ``[S, F]`` directions of the sites.
 
         Their outer products are added to the covariance, so that triage discounts them.
         """
-        sums, weight = copy.copy(self.sums), self.settings.triage.site_weight
-        if weight:
-            sums.means = self.sites.even_means(sums.means, sums.counts)
-        return sums.first(self.classes), self.sites.directions(sums.means) * weight**0.5
+        directions = self.sites.directions(self.sums.means)
+        return self.sums.first(self.classes), directions * self.settings.triage.site_weight**0.5
 
     def remoteness(self, sketches: Tensor) -> Tensor:
         """``[B]``: `Familiarity.remoteness`; or ones, where slides are taken to be Gaussian."""

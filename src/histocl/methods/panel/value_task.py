@@ -180,15 +180,12 @@ class ValueTask(TaskPanel):
         return [(0, 0)] if old.cross @ self._weights < -BEYOND_DOUBT * error else []
 
     def _solve(self) -> None:
-        sums, count = self._responses, self.sums.total
+        sums = self._responses
         self._centre, self._weights = self.sums.means[0], torch.zeros_like(sums.cross)
         self.mean = float(sums.mean)
         if sums.squares > 0:
-            scale = (sums.squares * count).sqrt() / sums.weight
-            cross = sums.cross / sums.weight / scale
-            sites = self.across_sites()[1] * SITE_SHARE**0.5
-            weights, self._ridges = ridge_regression(self.sums, cross, sites, self._ridges)
-            self._weights = scale * weights
+            sites, ridge = self.across_sites()[1] * SITE_SHARE**0.5, self.settings.triage.task_ridge
+            self._weights = ridge_regression(self.sums, sums.cross / sums.weight, sites, ridge)
         self._set_spread()
 
     def _set_spread(self) -> None:
