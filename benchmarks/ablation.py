@@ -23,6 +23,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 import histocl
 from histocl.methods.panel import solving
+from histocl.methods.panel.calibration import Calibration
 from histocl.methods.panel.specialist import Specialist
 
 Scores = dict[str, float]
@@ -47,6 +48,10 @@ class Removal:
 
 def _nothing(*_: Any) -> None:
     pass
+
+
+def _without_prior(usual: list[float], spread: float) -> Calibration:
+    return Calibration(usual, np.inf)
 
 
 def _unscaled(sums: Any, sites: Any, ridge: Any, _: bool, routing: bool = False) -> Any:
@@ -76,17 +81,26 @@ REMOVALS = {
     "router's regression": _of_router(
         {"solving._ROUTING_REGRESSION": 0, "solving._ROUTING_DISCRIMINANT": solving.USUAL_FACTOR}
     ),
+    "skipping": _of_router({"learner._OUTSIDER": 1e-30}),
     "narrowing": Removal(settings={"triage.tails": 1e6}),
     "remoteness": Removal({"task.TaskPanel.remoteness": lambda _, each: torch.ones(len(each))}),
     "calibration": Removal({"calibration.Calibration.observe": _nothing}),
-    "calibration's prior": Removal({"calibration._PRIOR_FREEDOM": 1e-6}),
+    "calibration's prior": Removal({"class_task.Calibration": _without_prior}),
     "specialists": Removal({"class_task.ClassTask._train": _nothing}),
     "slide noise": _of_training(slide_noise=0),
+    "tile dropout": _of_training(tile_dropout=0),
+    "dropout and decay": _of_training(dropout=0, weight_decay=0),
     "focus cost": _of_training(focus_cost=0),
+    "weight average": Removal({"specialist._AVERAGING": 0.0}, retrains=True),
     "training on": Removal({"specialist._FOUND": np.inf}, retrains=True),
     "detector": _of_lesions({"specialist.LEAST_TILES": np.inf}),
     "top tiles": _of_lesions({"detector._TOP": 1}),
     "neighbours": _of_lesions({"detector._LEAST_NEIGHBOURS": 9}),
+    "focal test": Removal({"specialist.find_normal": lambda *_: 0}, studies=CLASSES[:2]),
+    "focal test and standing back": Removal(
+        {"specialist.find_normal": lambda *_: 0, "detector._MOST_EXTRA_ERROR": 1},
+        studies=CLASSES[:2],
+    ),
     "rough sketch": Removal({"random_features._ROUGH_TILES": 10**9}),
 }
 
@@ -149,18 +163,17 @@ def cases(study: str, data: Path) -> Iterator[tuple[str, Callable[[Settings], Sc
         for table in sorted(data.glob("lesions/*/slides.csv")):
             yield "bags", partial(lesions, table.parent)
         return
-    bags, table = _tcga6(data), pd.read_csv(data / "tcga6/hospitals.csv")
-    if study != "subtypes":
-        table = pd.read_csv(data / "tcga6/outcomes.csv").assign(site=table.site)
-    for fold in range(3):
-        own = table[table[f"{'away' if study == 'subtypes' else 'cv'}_{fold}"] != "test"]
+    file, split = ("hospitals", "away") if study == "subtypes" else ("outcomes", "cv")
+    bags, table = _tcga6(data), pd.read_csv(data / "tcga6" / f"{file}.csv")
+    for fold in range(2):
+        own = table[table[f"{split}_{fold}"] != "test"]
         for by, column in (("patient", "case_id"), ("hospital", "site")):
             if study == "subtypes":
                 rows = inner_split(own, own[column], own.task + own.label)
                 yield by, partial(subtypes, rows, bags)
                 continue
             tables = []
-            for organ, name in KINDS[study].questions:
+            for organ, name in KINDS[study].questions[fold::2]:
                 rows = own[own.organ == organ].dropna(subset=name).rename(columns={name: "label"})
                 strata = rows.label if study == "biomarkers" else rows.organ
                 tables.append(inner_split(rows.assign(task=name), rows[column], strata))

@@ -15,11 +15,11 @@ from tcga6 import BRIEF, MODES, ORDER, Fold, show
 import histocl
 
 
-def two_groups(fold: Fold, scratch: Path) -> dict[str, list[float]]:
+def two_groups(fold: Fold, number: int, scratch: Path) -> dict[str, list[float]]:
     """Balanced accuracy on the fold's test hospitals, of models that the two other groups teach."""
     first, second = (
-        fold.rows[fold.rows[split] == "test"].drop(columns="split")
-        for split in ("away_1", "away_2")
+        fold.rows[fold.rows[f"away_{(number + step) % 3}"] == "test"].drop(columns="split")
+        for step in (1, 2)
     )
     models = {"first": histocl.Model(scratch / "first"), "second": histocl.Model()}
     learn = partial(histocl.Model.learn, features=fold.bags, tasks=ORDER, report=False)
@@ -53,8 +53,15 @@ def main() -> None:
         runs = [once(args.out / f"away-{n}.json", f.in_turn, "panel") for n, f in enumerate(folds)]
         show("unseen hospitals", runs)
     if "merge" in args.parts:
-        for name, scores in once(args.out / "merge.json", partial(two_groups, folds[0])).items():
-            print(f"{name}, not told and told: {np.round(scores, 1)}")
+        runs = [
+            once(args.out / f"merge-{n}.json", partial(two_groups, fold, n))
+            for n, fold in enumerate(folds)
+        ]
+        for run in runs:
+            run["better part"] = np.maximum(run["first"], run["second"])
+        for name in runs[0]:
+            each = np.array([run[name] for run in runs])
+            print(f"{name}, not told and told: {each.mean(0).round(1)}, {each.round(1).tolist()}")
     if "contributions" in args.parts:
         costs = once(args.out / "contributions.json", partial(many_contributions, folds[0]))
         for count, each in costs.items():

@@ -13,7 +13,6 @@ from histocl.scoring.record import Answered, informative, patients_in, probabili
 from histocl.scoring.record_scores import record_scores
 
 _LEAST_PATIENTS = 20
-_BEYOND_CHANCE = 1.28  # standard errors, which one comparison in ten exceeds by chance
 _MAIN_SCORES = {
     "kappa": "quadratic kappa",
     "balanced_accuracy": "balanced accuracy",
@@ -92,7 +91,10 @@ def _by_labels(pairs: Pairs, classes: Classes) -> tuple[bool | None, str]:
 
 
 def _by_disagreement(pairs: Pairs, record: Sequence[Answered]) -> tuple[bool | None, str]:
-    """A flawless model would disagree with the old one just where that is wrong."""
+    """A flawless model would disagree with the old one just where that is wrong.
+
+    A student copies many of its teacher's errors, so one that is as good disagrees far less.
+    """
     if patients_in([old for old, _ in pairs]) < _LEAST_PATIENTS:
         return _UNKNOWN
     expected = 1 - np.mean([probability_of(old.level + 0.5) for old, _ in pairs])
@@ -100,12 +102,11 @@ def _by_disagreement(pairs: Pairs, record: Sequence[Answered]) -> tuple[bool | N
         wrong = [row.truth != row.answer for row in record]
         expected = max(expected, np.average(wrong, weights=[row.slides for row in record]))
     differing = np.mean([old.answer != new.answer for old, new in pairs])
-    margin = _BEYOND_CHANCE * math.sqrt(max(expected, 1 / len(pairs)) / len(pairs))
     facts = (
         f"The two disagree on {differing:.0%} of held-out slides, and the old model"
         f" expects to be wrong on {expected:.0%}."
     )
-    if differing > expected + margin:
+    if differing > expected + 1 / len(pairs):
         return True, f"The new model is probably worse. {facts}"
     return None, f"{facts} {_UNPROVEN}"
 

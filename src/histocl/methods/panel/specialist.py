@@ -40,6 +40,7 @@ _MOST_TILES_PER_STEP, _LEAST_BAGS = 8192, 4  # long bags share a step with fewer
 _CHUNK = 4096
 _MOST_CHECKS, _HELD_BYTES = 256, 2**29  # of the held-out bags that stop the training
 _PROBES = 32  # bags of each class on which the normal class is sought
+_AVERAGING = 0.95  # what a step keeps of the running average of the weights
 _FOUND = 0.9  # of the loss of guessing. Until then it trains on, since a lesion is found suddenly
 
 _Checks = dict[int, list[tuple[Example, Tensor]]]  # by fold, with their scaled tiles
@@ -294,8 +295,8 @@ class Specialist:
         optimiser = torch.optim.AdamW(
             network.parameters(), s.rate, weight_decay=s.weight_decay, fused=True
         )
-        average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(0.95)).eval()
-        averaged = cast(GatedAttention, average.module)
+        average = AveragedModel(self._network, multi_avg_fn=get_ema_multi_avg_fn(_AVERAGING))
+        averaged = cast(GatedAttention, average.module).eval()
         steps, batch = self._round(train)
         labels = self._targets(train).tolist()
         present = torch.tensor(labels).bincount(minlength=len(self.classes)) > 0
