@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from histocl.data.features import Features
     from histocl.data.problems import Problem
     from histocl.data.tables.read import TableLike
+    from histocl.ops.case_learning import CaseLearning
     from histocl.ops.correction import Correcting
     from histocl.ops.evaluation import Evaluation
     from histocl.ops.learning import Learning
@@ -82,6 +83,7 @@ class Model:
         may take a frozen ``encoder`` instead. ``tasks`` picks and orders the table's tasks, or
         names the task of a table without a task column. ``splits`` is a split file, ``slide_table``
         gives the slides of a table of patients, and ``feature_key`` picks one of a file's arrays.
+        In place of a table, a server's case log gives the reviews that are new or have changed.
 
         The task: ``target`` is "class", "grade", "number" or "survival", and ``order`` lists the
         grades from the lowest. ``normal`` names the class that is the lack of a finding, so that a
@@ -248,6 +250,7 @@ class Model:
         encoder: str | None = None,
         skip_missing: bool = False,
         dry_run: bool = False,
+        cases: PathLike | None = None,
     ) -> Forgetting:
         """Remove a patient, or several, from every version's replay memory and reports.
 
@@ -256,20 +259,21 @@ class Model:
         that carry them are deleted. That needs those tasks' ``features``, which are by default
         sought where they were. With ``skip_missing``, the patient's own are enough: they are
         subtracted, and networks are taught again from the features that remain. A ``dry_run`` only
-        says what would happen. If the work is cut short, the same call finishes it.
+        says what would happen. ``cases`` is a server's case log, from which they are erased too. If
+        the work is cut short, the same call finishes it.
         """
-        cases = as_list(case)
+        patients, inputs = as_list(case), InputOptions(features=features, encoder=encoder)
         if erase:
-            from histocl.ops.erasure import erase as erased
+            from histocl.ops.case_erasure import erase_everywhere
 
-            inputs = InputOptions(features=features, encoder=encoder)
-            return erased(self._open, cases, inputs, skip_missing, dry_run)
-        if features is not None or encoder or skip_missing or dry_run:
+            log = None if cases is None else Path(cases)
+            return erase_everywhere(self._open, log, patients, inputs, skip_missing, dry_run)
+        if features is not None or encoder or skip_missing or dry_run or cases:
             raise UsageError(
-                "`features=`, `encoder=`, `skip_missing=True` and `dry_run=True` go with"
+                "`features=`, `encoder=`, `cases=`, `skip_missing=True` and `dry_run=True` go with"
                 " `erase=True`."
             )
-        return forgetting.forget(self._open.folder, cases)
+        return forgetting.forget(self._open.folder, patients)
 
     def export(
         self,
@@ -354,7 +358,13 @@ class Model:
         return describing.as_html(self._open.folder)
 
 
-def _learning(model: OpenModel, options: LearnOptions) -> Learning | Correcting:
+def _learning(model: OpenModel, options: LearnOptions) -> Learning | Correcting | CaseLearning:
+    from histocl.cases.database import is_case_log
+
+    if is_case_log(options.table):
+        from histocl.ops.case_learning import CaseLearning
+
+        return CaseLearning(model, options)
     from histocl.ops.correction import Correcting
     from histocl.ops.learning import Learning
 

@@ -2,13 +2,15 @@
 
 import io
 import re
-import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from browsing import TABLET, browser, expect, page, press  # noqa: F401
 from PIL import Image
 from synthetic_slides import PINK, TISSUE, section, write_tiff
 
+import histocl
 from histocl.base.writing import write_text
 from histocl.data.features.coords import TileCoords
 from histocl.ops.heatmaps import SlideDrawing, SlideFiles
@@ -18,33 +20,9 @@ from histocl.report.slides_page import LIBRARY, Card, Run, viewer_library, workl
 from histocl.slides.discovery import SlideFile
 from histocl.slides.selection import Input
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
-
-RUN = Run(1, "Scores are made by hand.")
 EVIL = '</script><img src=x onerror="alert(1)">#%41?'
+RUN = Run(1, "Scores are made by hand.", choices={"colon": ["normal", EVIL], "purity": []})
 SCALE = 4  # so that the thumbnail cannot show the stripes
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not installed")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def page(browser):
-    """A laptop's window with no network. Any error in its console fails the test."""
-    window = browser.new_context(viewport={"width": 1366, "height": 768}, offline=True)
-    page, faults = window.new_page(), []
-    page.on("console", lambda said: faults.append(said.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
-    yield page
-    window.close()
-    assert faults == []
 
 
 def called(name, label, share, status="ok", **more):
@@ -100,7 +78,7 @@ def is_plain_tissue(pixels):
 
 def test_a_click_on_a_top_tile_shows_its_detail_and_the_overlay_obeys(page, scan, tmp_path):
     page.goto(draw(tmp_path, scan))
-    page.get_by_role("link", name=EVIL).first.click()
+    page.goto(page.get_by_role("link", name=EVIL).first.evaluate("link => link.href"))
     expect(page.locator("h1")).to_have_text(EVIL)
     expect(page.locator("section:visible h2").first).to_have_text(f"Map of colon: {EVIL}")
     page.locator("section:visible button").first.click()
@@ -109,7 +87,8 @@ def test_a_click_on_a_top_tile_shows_its_detail_and_the_overlay_obeys(page, scan
     soon_shows(page, is_striped)
     page.mouse.move(490, 380)
     expect(page.locator("#pointed")).to_have_text("This tile scores 0.80.")
-    page.get_by_label("lower").check()
+    page.get_by_label("lower").evaluate("input => input.click()")  # the pointer stays
+    expect(page.locator("#pointed")).not_to_have_text("This tile scores 0.80.")
     page.locator("section:visible button").first.click()
     soon_shows(page, is_plain_tissue)
     expect(page.locator("#ruler")).to_have_text("100 µm")  # two tiles of 448 µm fill the height
@@ -128,7 +107,7 @@ def test_a_click_on_a_top_tile_shows_its_detail_and_the_overlay_obeys(page, scan
 def test_a_viewer_says_what_it_lacks(page, scan, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(deep_zoom, "MOST_PIECES", 4)
     page.goto(draw(tmp_path, None if kind == "no slide" else scan, kind != "no deep zoom"))
-    page.locator("tbody a").last.click()
+    page.goto(page.locator("tbody a").last.evaluate("link => link.href"))
     said = {"no deep zoom": "Without deep zoom", "too large": "so large", "no slide": "in grey"}
     expect(page.locator("aside")).to_contain_text(said[kind])
     page.locator("section:visible button").first.click()
@@ -177,3 +156,78 @@ def test_the_worklist_sorts_and_filters_a_thousand_slides(page, tmp_path):
     page.fill("[name=slide]", "S10")
     assert set(listed()) <= {"s10", "s100"}
     assert page.evaluate("document.documentElement.scrollWidth") <= 1366
+
+
+def test_search_ignores_accents_and_case(page, tmp_path):
+    cards = [Card(name, [vars(called(name, "normal", 0.6))]) for name in ("Müller", "Rene", "Ott")]
+    write_text(tmp_path / "index.html", worklist_page(cards, RUN))
+    page.goto((tmp_path / "index.html").as_uri())
+    for typed, name in (("MULL", "Müller"), ("rené", "Rene")):
+        page.fill("[name=slide]", typed)
+        expect(page.locator("tbody th")).to_have_text([name])
+
+
+def test_the_overlay_is_saved_as_the_file_that_it_is(page, scan, tmp_path):
+    page.goto(draw(tmp_path, None))
+    page.locator("tbody a").first.click()
+    with page.expect_download() as saved:
+        page.frame_locator("iframe").locator("section:visible").get_by_text("for QuPath").click()
+    assert saved.value.suggested_filename.endswith(".geojson")
+    assert saved.value.path().read_bytes() == next(tmp_path.glob("*.geojson")).read_bytes()
+
+
+def test_an_upright_tablet_shows_whole_names_and_the_top_tiles(page, scan, tmp_path):
+    page.set_viewport_size(TABLET)
+    page.goto(draw(tmp_path, scan, deep=False))
+    assert page.locator("tbody th").first.bounding_box()["width"] > 170
+    assert page.evaluate("(box => box.scrollWidth - box.clientWidth)(worklist.parentNode)") == 0
+    page.locator("tbody a").first.click()
+    viewer = page.frame_locator("iframe")
+    expect(viewer.locator("section:visible button").last).to_be_in_viewport(ratio=1)
+    assert viewer.locator("main").bounding_box()["width"] == TABLET["width"]
+
+
+def test_a_viewer_explains_the_routers_share_and_a_threshold_and_names_its_model(page, tmp_path):
+    shares = {("colon", "normal"): 0.6, ("colon", "tumor"): 0.2, ("lung", "a"): 0.2}
+    scores = {"tile_scores": np.ones(6), "class_tile_scores": {"tumor": np.ones(6)}}
+    found = replace(called("a", "tumor", 0.2, **scores), probabilities=shares)
+    about = {"model": "lab", "created": "2026-03-04T05:06:07+00:00"}
+    run = replace(RUN, thresholds={"colon": ("tumor", 0.15)}, **about)
+    drawing = SlideDrawing(SlideFiles(tmp_path, "a"), Input("a"), [found], run)
+    write_text(tmp_path / LIBRARY, viewer_library())
+    page.goto((tmp_path / drawing.draw(TileCoords(np.array(TISSUE), 224), True).viewer).as_uri())
+    for text in (
+        *("normal60.0%", "not a slide of this task20.0%", "“tumor” from 15.0%", "has 25.0%"),
+        "Version 1 of the model “lab” answered on 2026-03-04 05:06 UTC",
+    ):
+        expect(page.locator("aside")).to_contain_text(text)
+
+
+def test_reviews_in_a_folder_follow_the_list_and_download_as_a_table_to_learn(
+    page, model, cohort, tmp_path
+):
+    names = ["lung-0-11", "lung-0-12", "lung-1-11", "=1+1"]
+    files = [cohort.file(name) for name in names]
+    cohort.file("lung-1-12").rename(files[-1])
+    histocl.predict(model, files, heatmaps=tmp_path / "maps")
+    page.goto((tmp_path / "maps/index.html").as_uri())
+    page.get_by_role("button", name="slide", exact=True).click()
+    page.get_by_role("link", name="=1+1").click()
+    press(page, "c")
+    expect(page.locator("#said")).to_have_text("Give your name first.")
+    page.keyboard.type("Dr. Ö\n")
+    for place, key in enumerate("cn2", start=2):
+        press(page, key)
+        expect(page.locator("#place")).to_have_text(f"{place} of 4")
+    press(page, "x")
+    press(page, "Escape")
+    page.wait_for_function("history.state === null")
+    page.reload()
+    verdicts = ["confirmed", "", "squamous cell carcinoma", "cannot be judged"]
+    expect(page.locator("td.review")).to_have_text(verdicts)
+    with page.expect_download() as saved:
+        page.click("#download")
+    saved.value.save_as(table := cohort.folder / "reviews.csv")
+    assert '\n"\'=1+1"' in table.read_text(encoding="utf-8")
+    histocl.learn(model, table)
+    assert histocl.info(model)["updates"][-1]["labels"] == {"squamous cell carcinoma": 2}

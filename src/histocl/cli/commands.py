@@ -84,6 +84,8 @@ def check(as_json: bool, **options: Any) -> None:
 def learn(model: Path, **options: Any) -> None:
     """Create a model or add to one: a new task, new classes, or more cases.
 
+    TABLE may be a server's case log, whose new reviews are then learned.
+
     Method, preset, seed, settings and encoder are fixed when the model is created.
     """
     try:
@@ -151,6 +153,28 @@ def evaluate(as_json: bool, **options: Any) -> None:
         show_evaluation(evaluation)
 
 
+@takes(
+    o.MODEL,
+    option("cases", Path, "DIR", "The folder of the case log.", default=REQUIRED),
+    option("inbox", Path, "DIR", "Answer each slide that is copied here."),
+    option("task", str, "NAME", "The task to answer where a case names none."),
+    option("site", str, "NAME", "The site of the cases that name none."),
+    option("sample", float, "X", "The share of accepted cases to queue for review.", default=0.1),
+    option("host", str, "HOST", "The address to listen on.", default="127.0.0.1"),
+    option("port", int, "PORT", "The port; 0 picks a free one.", default=8000),
+    option("allow_host", list[str], "NAME", "A further name of this server. Repeatable."),
+    option("max_upload", float, "GB", "The largest upload.", default=16),
+    option("slide_mpp", float, "X", "The scans' µm per pixel, in place of their own."),
+    *(o.MOVED_ENCODER, *o.HARDWARE),
+)
+def serve(**options: Any) -> None:
+    """Answer slides over HTTP, keep a log of the cases, and let pathologists review them."""
+    from histocl.serve.options import ServeOptions
+    from histocl.serve.running import run_server
+
+    run_server(ServeOptions(**options), say)
+
+
 @takes(o.MODEL, o.VERSION, o.JSON)
 def info(as_json: bool, **options: Any) -> None:
     """Show a model's method, tasks and history, and what patient data it holds."""
@@ -210,6 +234,7 @@ def rename(model: Path, **options: Any) -> None:
     option("features", Path, "DIR", "Those tasks' feature files or tiles, if they have moved."),
     o.MOVED_ENCODER,
     flag("skip_missing", "Erase although other patients' features are gone."),
+    option("cases", Path, "DIR", "A server's case log, to erase them from it too."),
     flag("dry_run", "Only say what --erase would do."),
 )
 def forget(case: list[str], **options: Any) -> None:
@@ -347,7 +372,7 @@ def _root(
 
 _GROUPS: dict[str, list[o.Command]] = {
     "Prepare": [demo, extract, encoders, check],
-    "Learn and use": [learn, predict, evaluate],
+    "Learn and use": [learn, predict, evaluate, serve],
     "Look after a model": [info, threshold, rollback, drop, rename, forget, prune, verify],
     "Share or move a model": [export, merge, switch_encoder],
     "Compare methods": [bench, stain],

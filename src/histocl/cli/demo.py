@@ -4,6 +4,7 @@ import shlex
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -112,17 +113,29 @@ def run_demo(folder: Path, encoder: str) -> None:
     show_table(["task", *header], ([task, *(percent(s[task]) for s in scores)] for task in TASKS))
     say("", f"The slides in {folder} are drawings, so these scores say nothing about real tissue.")
     print("Try: ", shlex.join(["histocl", "predict", str(folder / METHODS[0]), str(test_slide)]))
+    _draw_arrivals(folder / "inbox")
+    places = [word for name in ("cases", "inbox") for word in (f"--{name}", str(folder / name))]
+    print("To review new slides in a browser, and learn from that, run:")
+    print(" ", shlex.join(["histocl", "serve", str(folder / METHODS[0]), *places]))
+
+
+def _draw_arrivals(folder: Path) -> None:
+    """Two unlabelled slides of each class, one of them faded."""
+    patterns = [pattern for labels in TASKS.values() for pattern in labels.values()]
+    for number, (faded, pattern) in enumerate(product((False, True), patterns), start=1):
+        name = f"new-{number:02d}"
+        draw_slide(folder / f"{name}.tiff", pattern, derive_seed(name), faded)
 
 
 def _claim(folder: Path) -> None:
     """Start in an empty folder, or clear what an earlier demo made and nothing else."""
     if (folder / _MARK).is_file():
-        for name in ("features", *METHODS):
+        for name in ("features", "cases", *METHODS):
             shutil.rmtree(folder / name, ignore_errors=True)
     else:
         require_empty(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    note = "`histocl demo` drew these slides. Running it again replaces its features and models.\n"
+    note = "`histocl demo` drew these slides. Running it again replaces all that it made.\n"
     (folder / _MARK).write_text(note, encoding="utf-8")
 
 

@@ -217,13 +217,19 @@ def show_erasure(result: "Forgetting", dry_run: bool) -> None:
     if dry_run:
         lacking = sum(map(len, result.missing.values()))
         how = f"without {counted(lacking, 'input')} of others" if lacking else "with every input"
-        say(f"{result.case} can be erased, {how}. Nothing was changed.")
+        logged = f" The log has {counted(len(result.logged), 'case')} of theirs."
+        logged = logged if result.logged else ""
+        say(f"{result.case} can be erased, {how}.{logged} Nothing was changed.")
         return
     if result.version:
         say(f"Version {result.version} learned {listing(result.retaught, 50)} again without them.")
     if result.deleted:
         say(f"Deleted {_versions(result.deleted)}, with the reports.")
     say(f"{result.case}: erased. No file of the model holds this id, or those of their slides.")
+    if result.logged:
+        say(f"Deleted {counted(len(result.logged), 'case')} from the log, with all their files.")
+    if result.in_inbox:
+        say(f"Their scans in the inbox are yours to delete: {listing(result.in_inbox, 20)}.")
     _show_unknown(result)
     say("Feature files, exports, backups and the disk's freed blocks were not touched.")
 

@@ -27,7 +27,8 @@ class Forgetting:
 
     An erasure teaches the tasks ``retaught`` again as a new ``version``, from the ``needed`` inputs
     of each place, and the versions ``deleted`` are gone. ``missing`` has, for each task, the ids of
-    the other patients' inputs that it had to do without.
+    the other patients' inputs that it had to do without. ``logged`` has the ids of their cases in a
+    case log, which are gone too, and ``in_inbox`` those cases' scans, which are not.
     """
 
     case: str
@@ -42,6 +43,12 @@ class Forgetting:
     missing: dict[str, list[str]] = field(default_factory=dict)
     deleted: list[int] = field(default_factory=list)
     version: int | None = None
+    logged: list[int] = field(default_factory=list)
+    in_inbox: list[str] = field(default_factory=list)
+
+
+class UnknownPatient(HistoclError):
+    """No version of the model has met them."""
 
 
 @dataclass(frozen=True)
@@ -207,11 +214,11 @@ def _spelled(case: str, met: set[tuple[str, str]], folder: ModelFolder) -> str:
     if head.has_forgotten(tidy_name(case)):
         return tidy_name(case)
     if owners := sorted({owner for key, owner in met if key == slide_name(case)}):
-        raise HistoclError(f"{case} is a slide. Name its patient: {listing(owners)}.")
+        raise UnknownPatient(f"{case} is a slide. Name its patient: {listing(owners)}.")
     such = f" Its patients have ids such as {listing(known, 3)}." if known else ""
     if any(update.anonymous for update in _updates([folder.require()])):
         such += " Merged exports name no patient: erase at the hospital, export, and merge again."
-    raise HistoclError(
+    raise UnknownPatient(
         f"No version of {folder.path} has met a patient '{case}', so there is nothing to"
         f" forget.{such}"
     )

@@ -12,7 +12,10 @@ from PIL import Image
 
 from histocl.base.errors import HistoclError, UsageError, counted, listing, spelled
 from histocl.base.progress import log
+from histocl.base.runtime import derive_seed
 from histocl.base.writing import is_ours, refuse_foreign, write_png, write_text
+from histocl.cases.records import reviewable
+from histocl.cases.sampling import SAMPLED, priority
 from histocl.data.features.coords import TileCoords
 from histocl.methods.learner import Learner
 from histocl.ops.intake.reader import ReadInput
@@ -22,10 +25,12 @@ from histocl.report.deep_zoom import Pyramid
 from histocl.report.slides_page import (
     GROUND,
     LIBRARY,
+    OVERLAY_SCRIPT,
     Card,
     Preview,
     Run,
     View,
+    overlay_script,
     viewer_library,
     viewer_page,
     worklist_page,
@@ -41,7 +46,7 @@ from histocl.report.tile_maps import (
 from histocl.slides.reader import Slide
 from histocl.slides.selection import Input
 from histocl.slides.tiling import Overview
-from histocl.store.manifest import Manifest
+from histocl.store.manifest import Manifest, now
 
 _VIEWERS = "viewer"
 _TILE_PIXELS, _TILES_IN_PNG, _PREVIEW = 224, 8, (240, 160)
@@ -105,10 +110,9 @@ class SlideDrawing:
         return self._card
 
     def _draw(self, coords: TileCoords, deep_zoom: bool) -> None:
-        by_task = [_maps_of(each, self._run, coords) for each in self._scored]
+        by_task = [maps_of(each, self._run, coords) for each in self._scored]
         self._maps = [shown for maps in by_task for shown in maps]
-        # The map with the brightest tile, so that a finding shows whatever the answer was.
-        self._leading = [max(maps, key=lambda shown: shown.shades.max()) for maps in by_task]
+        self._leading = list(map(strongest, by_task))
         view, ground = View(coords, self._maps, 1 if coords.in_microns else self._found.mpp), None
         if self._found.slide:
             with (
@@ -116,6 +120,7 @@ class SlideDrawing:
                 Slide(self._found.slide.path, self._found.mpp) as slide,
             ):
                 view, ground = self._look_at(slide, coords, deep_zoom)
+        view.first = self._maps.index(self._leading[0])
         self._write_overlay(view.coords)
         self._write_pictures(view, ground or heatmap.blank_ground(view.coords))
         write_text(self._viewer, viewer_page(self._card, view, self._run))
@@ -125,19 +130,13 @@ class SlideDrawing:
         self, slide: Slide, coords: TileCoords, deep_zoom: bool
     ) -> tuple[View, Image.Image]:
         """Save what needs the scan itself, and return the view with the thumbnail."""
-        coords = coords.in_pixels(slide.mpp) if coords.in_microns else coords
-        resized = coords.bounds and coords.bounds[2:] not in (slide.bounds[2:], slide.size)
-        if resized or (coords.corners >= slide.size).any():
-            raise HistoclError(f"{slide.name} is not the image that the features came from.")
-        coords = replace(coords, bounds=slide.bounds)
+        coords, thumbnail = placed_on(slide, coords), thumbnail_of(slide)
         view = View(coords, self._maps, self._found.mpp or slide.stated_mpp)
-        overview = Overview(slide, max(1, max(slide.bounds[2:]) / heatmap.PIXELS))
-        thumbnail = Image.fromarray(overview.pixels)
         for number, shown in enumerate(self._maps):
-            strip = _side_by_side(slide, coords, shown.top)
+            strip = side_by_side(slide, coords, shown.top)
             view.strips.append(self._save(number, "-top-tiles", strip))
         write_png(
-            self._top_tiles, _side_by_side(slide, coords, self._leading[0].top[:_TILES_IN_PNG])
+            self._top_tiles, side_by_side(slide, coords, self._leading[0].top[:_TILES_IN_PNG])
         )
         if deep_zoom:
             with self._noting("there is no deep zoom"):
@@ -158,7 +157,8 @@ class SlideDrawing:
         named = {shown.measurement: shown.scores for shown in self._maps}
         assert self._scored[0].tile_scores is not None
         write_geojson(self._overlay, coords, self._scored[0].tile_scores, named)
-        self._card.overlay = self._files.link(self._overlay)
+        write_text(self._files.own / OVERLAY_SCRIPT, overlay_script(self._overlay))
+        self._card.overlay = f"../../{self._files.link(self._overlay)}"
 
     def _write_pictures(self, view: View, ground: Image.Image) -> None:
         heatmap.write_jpeg(self._files.own / GROUND, ground)
@@ -201,7 +201,47 @@ def _delete_ours(top: Path) -> None:
             path.unlink()
 
 
-def _maps_of(prediction: Prediction, run: Run, coords: TileCoords) -> list[TileMap]:
+def run_of(folder: Path | None, model: Manifest, learner: Learner) -> Run:
+    """What the pages say of a version of the model in a ``folder``, which answers now."""
+    points = {name: task.positive_from for name, task in model.tasks.items()}
+    return Run(
+        model.version,
+        learner.tile_score or "",
+        dict(model.classes.targets),
+        model=folder.resolve().name if folder else "",
+        model_hash=model.hash,
+        created=now(),
+        thresholds={name: (p[0], p[1]) for name, p in points.items() if p and p[1] is not None},
+        choices=review_choices(model),
+    )
+
+
+def review_choices(model: Manifest) -> dict[str, list[str]]:
+    """The labels of each task that can be reviewed. A slide does not show survival."""
+    return {name: reviewable(t) for name, t in model.tasks.items() if t.target != "survival"}
+
+
+def placed_on(slide: Slide, coords: TileCoords) -> TileCoords:
+    """In the slide's pixels, and with its bounds."""
+    coords = coords.in_pixels(slide.mpp) if coords.in_microns else coords
+    resized = coords.bounds and coords.bounds[2:] not in (slide.bounds[2:], slide.size)
+    if resized or (coords.corners >= slide.size).any():
+        raise HistoclError(f"{slide.name} is not the image that the features came from.")
+    return replace(coords, bounds=slide.bounds)
+
+
+def thumbnail_of(slide: Slide) -> Image.Image:
+    """As large as a heatmap."""
+    return Image.fromarray(Overview(slide, max(1, max(slide.bounds[2:]) / heatmap.PIXELS)).pixels)
+
+
+def strongest(maps: Sequence[TileMap]) -> TileMap:
+    """The map with the brightest tile, so that a finding shows whatever the answer was."""
+    return max(maps, key=lambda shown: shown.shades.max())
+
+
+def maps_of(prediction: Prediction, run: Run, coords: TileCoords) -> list[TileMap]:
+    """One task's, for a prediction with tile scores."""
     task, by_label = str(prediction.task), prediction.class_tile_scores
     if by_label is None:
         assert prediction.tile_scores is not None
@@ -212,7 +252,7 @@ def _maps_of(prediction: Prediction, run: Run, coords: TileCoords) -> list[TileM
     return [class_map(task, label, scores) for label, scores in by_label.items()]
 
 
-def _side_by_side(slide: Slide, coords: TileCoords, rows: np.ndarray) -> Image.Image:
+def side_by_side(slide: Slide, coords: TileCoords, rows: np.ndarray) -> Image.Image:
     """These tiles in a strip. A damaged one is white."""
     corners = [tuple(map(math.floor, corner)) for corner in coords.corners[rows]]
     white = np.full((_TILE_PIXELS, _TILE_PIXELS, 3), 255, np.uint8)
@@ -227,13 +267,13 @@ class Heatmaps:
         self,
         folder: Path,
         model: Manifest,
-        learner: Learner,
+        run: Run,
         inputs: Sequence[Input],
         deep_zoom: bool = True,
     ) -> None:
         if model.recipe.inputs == "tiles":
             raise UsageError("`heatmaps=` is for slides, but the model learned tiles.")
-        if not learner.tile_score:
+        if not run.meaning:
             raise UsageError(
                 "This model scores no tiles. `heatmaps=` needs the panel, the word decoder or"
                 " attention pooling."
@@ -241,7 +281,7 @@ class Heatmaps:
         if folder.is_file():
             raise UsageError(f"{folder}: this is a file. `heatmaps=` names a folder.")
         self._folder, self._page, self._deep_zoom = folder, folder / "index.html", deep_zoom
-        self._run = Run(model.version, learner.tile_score, dict(model.classes.targets))
+        self._run = run
         self._files = [SlideFiles(folder, stem) for stem in _stems([each.id for each in inputs])]
         self._cards: list[Card] = []
         named = (path for files in self._files for path in files.named())
@@ -267,6 +307,10 @@ class Heatmaps:
             write_text(self._folder / LIBRARY, viewer_library())
         files = self._files[len(self._cards)]
         card = SlideDrawing(files, found, predictions, self._run).draw(coords, self._deep_zoom)
+        draw = derive_seed("review", found.id) % 10**6 / 10**6
+        card.sampled, card.tiles = draw < SAMPLED, len(coords.corners) if coords else 0
+        reviewed = (each for each in predictions if each.task in self._run.choices)
+        card.priorities = {each.task: priority(vars(each), draw, SAMPLED) for each in reviewed}
         for note in card.notes:
             log.warning("%s: %s", found.id, note)
         self._cards.append(card)

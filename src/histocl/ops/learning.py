@@ -39,10 +39,14 @@ _REPORTED_UPDATES = 12  # with all of them in each report, a folder would grow w
 
 
 class Learning:
-    """One call of `learn` or `check`. Both find the same problems, by the same steps."""
+    """One call of `learn` or `check`. Both find the same problems, by the same steps.
 
-    def __init__(self, model: OpenModel, options: LearnOptions) -> None:
+    A table with histocl's ``own_columns`` says nothing of those that the user's tables have.
+    """
+
+    def __init__(self, model: OpenModel, options: LearnOptions, own_columns: bool = False) -> None:
         self.model, self.options, self.gate = model, options, gate_of(options)
+        self._own_columns = own_columns
 
     def run(self) -> list[int]:
         """Returns the new versions."""
@@ -133,6 +137,9 @@ class Learning:
         self.cohort = Cohort(table, options, self.model, current, found, side)
         self.consent = Consent(folder.head(), as_list(options.renewed_consent))
         self.found = {t: self.consent.admit(own, self.cohort.source) for t, own in found.items()}
+        for name, own in self.found.items() if self._own_columns else ():
+            as_before = replace(own.table, columns=self.tasks[name].columns[-1])
+            self.found[name] = replace(own, table=as_before)
         if current and options.replace:
             require_independent(self.model, current, "teach a task afresh", list(found))
 

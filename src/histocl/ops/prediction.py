@@ -83,10 +83,13 @@ def predict(
         raise UsageError(unjoined[classes.tasks[0]])
     pictures, said = None, set()
     if options.heatmaps:
-        from histocl.ops.heatmaps import Heatmaps
+        from histocl.ops.heatmaps import Heatmaps, run_of
 
         folder, inputs = Path(options.heatmaps), [each for _, own in cases for each in own]
-        pictures = Heatmaps(folder, manifest, predictor.learner, inputs, options.deep_zoom)
+        run = run_of(
+            model.folder.path if not model.folder.in_memory else None, manifest, predictor.learner
+        )
+        pictures = Heatmaps(folder, manifest, run, inputs, options.deep_zoom)
     for name, own in track(cases, "Predicting"):
         try:
             read = [reader.read(each) for each in own]

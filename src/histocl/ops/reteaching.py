@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histocl.base.errors import HistoclError, counted, listing
+from histocl.cases.database import is_case_log
 from histocl.data.classes import spelling_key
 from histocl.data.fingerprint import TissueChoice
 from histocl.data.problems import raise_or_warn
@@ -286,8 +287,11 @@ class Reteaching:
         raise HistoclError(f"Nothing was changed. {task} cannot be taught again: {cause}.")
 
     def _source(self, record: UpdateRecord) -> Source:
-        """Years of updates from one folder list its files once."""
-        given, of_tiles = self._inputs.features, self._current.recipe.inputs == "tiles"
+        """A case log keeps its own features, wherever the user's have moved."""
+        in_log = record.source is not None and is_case_log(Path(record.source).parent)
+        given = None if in_log else self._inputs.features
+        of_tiles = self._current.recipe.inputs == "tiles"
+        # Years of updates from one folder list its files once.
         if (key := (record.source if given is None else None, record.feature_key)) in self._sources:
             return self._sources[key]
         place = (record.source or {}) if given is None else given

@@ -189,12 +189,10 @@ def as_update(
             sums = {entry.identity[plan.task.by_patient]: entry.site_sum for entry in ledger}
             own = [replace(example, site_sum=sums[example.id]) for example in own]
         if screenings is not None:
-            is_new, picked = (
-                unseen(plan, source),
-                screenings.get(plan.task.name, Screening()).corrections,
-            )
-            own = [replace(e, recorded=is_new(e, True) and not picked) for e in own]
-            checks = [replace(e, recorded=is_new(e, False)) for e in checks]
+            is_new = unseen(plan, source)
+            fair = not screenings.get(plan.task.name, Screening()).corrections
+            own = [replace(e, recorded=e.recorded and fair and is_new(e, True)) for e in own]
+            checks = [replace(e, recorded=e.recorded and is_new(e, False)) for e in checks]
         train += own
         val += checks
     return Update(classes, train, val)

@@ -27,7 +27,8 @@ class Pyramid:
     """Level 0 has one pixel per ``shrink`` of the slide's, and each next level half as many.
 
     ``levels`` has each level's pieces. Those from ``first_whole`` on cover all of ``coords``, and
-    the finer ones the rows ``top``. The viewer shows the ``thumbnail`` wherever there is no piece.
+    the finer ones the rows ``top``, or without those all as well. The viewer shows the
+    ``thumbnail`` wherever there is no piece.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class Pyramid:
         mpp: float | None,
         thumbnail: Image.Image,
         coords: TileCoords,
-        top: np.ndarray,
+        top: np.ndarray | None,
     ) -> None:
         self._slide, self._thumbnail = slide, thumbnail
         self.shrink = 2 ** max(0, math.floor(math.log2(_FINEST_MPP / (mpp or _FINEST_MPP))))
@@ -47,7 +48,7 @@ class Pyramid:
         starts, side = coords.corners - slide.bounds[:2], coords.side
         for level in range(max(0, math.ceil(math.log2(max(self.size) / PIECE))) + 1):
             pieces = self._covering(starts, side, level)
-            if len(pieces) > MOST_PIECES:
+            if top is not None and len(pieces) > MOST_PIECES:
                 reach = PIECE * self.shrink / 2
                 pieces = self._covering(starts[top] + side / 2 - reach, 2 * reach, level)
                 self.first_whole = level + 1
@@ -62,7 +63,9 @@ class Pyramid:
         )
         halves: dict[tuple[int, Piece], Image.Image] = {}
         for level, (column, row) in track(order, f"{self._slide.name}: deep zoom"):
-            image = self._read(level, column, row) if level <= self.first_whole else None
+            image = (
+                self._read(self._slide, level, column, row) if level <= self.first_whole else None
+            )
             image = image or self._from_thumbnail(level, column, row)
             for right, down in product(range(2), repeat=2):
                 if half := halves.pop((level - 1, (2 * column + right, 2 * row + down)), None):
@@ -70,6 +73,12 @@ class Pyramid:
             write_jpeg(folder / str(level) / f"{column}_{row}.jpg", image, _QUALITY)
             if level >= self.first_whole:
                 halves[level, (column, row)] = image.reduce(2)
+
+    def piece(self, slide: Slide, level: int, column: int, row: int) -> Image.Image:
+        """One piece alone, from the ``slide`` as it is open now, unless the thumbnail will do."""
+        is_coarse = self._thumbnail.width * 2**level >= self.size[0]
+        image = None if is_coarse else self._read(slide, level, column, row)
+        return image or self._from_thumbnail(level, column, row)
 
     def _covering(self, starts: np.ndarray, side: float, level: int) -> set[Piece]:
         """The pieces that squares of one ``side`` touch, given their ``[N, 2]`` corners."""
@@ -91,9 +100,9 @@ class Pyramid:
         width, height = (math.ceil(side / 2**level) for side in self.size)
         return min(PIECE, width - column * PIECE), min(PIECE, height - row * PIECE)
 
-    def _read(self, level: int, column: int, row: int) -> Image.Image | None:
-        span, (x, y) = PIECE * self.shrink << level, self._slide.bounds[:2]
-        pixels = self._slide.tile(x + column * span, y + row * span, span, PIECE)
+    def _read(self, slide: Slide, level: int, column: int, row: int) -> Image.Image | None:
+        span, (x, y) = PIECE * self.shrink << level, slide.bounds[:2]
+        pixels = slide.tile(x + column * span, y + row * span, span, PIECE)
         width, height = self._piece_size(level, column, row)
         return None if pixels is None else Image.fromarray(pixels[:height, :width])
 

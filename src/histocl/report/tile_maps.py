@@ -1,7 +1,7 @@
 """What a heatmap shows, on a scale that is the same for every slide; and its overlay for QuPath."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from histocl.data.features.coords import TileCoords
 
 TOP_TILES = 20
 _NEIGHBOURS = 0.2
+_TILES_AT_ONCE = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +78,34 @@ def attention_map(task: str, shares: np.ndarray) -> TileMap:
 def write_geojson(
     path: Path, coords: TileCoords, scores: np.ndarray, named: Mapping[str, np.ndarray] = {}
 ) -> None:
+    """The file of `geojson_pieces`."""
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.writelines(geojson_pieces(coords, scores, named))
+
+
+def geojson_pieces(
+    coords: TileCoords, scores: np.ndarray, named: Mapping[str, np.ndarray]
+) -> Iterator[str]:
     """A square for each tile, with the ``[N]`` measurements ``score`` and ``named``.
 
-    QuPath counts level-0 pixels from the corner of the bounds.
+    QuPath counts level-0 pixels from the corner of the bounds. The text comes in pieces, since
+    millions of tiles would not fit in memory as objects.
     """
     columns = {"score": scores, **named}
     corners, side = coords.corners - (coords.bounds or (0, 0))[:2], round(coords.side)
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
-        # Written tile by tile, since millions of them would not fit in memory as objects.
-        file.write(f'{{"type": "FeatureCollection", "note": "{MARK}", "features": [')
-        for row in range(len(scores)):
-            x, y = corners[row].tolist()
-            ring = [[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]
-            measured = {name: float(str(column[row])) for name, column in columns.items()}
-            feature = {
-                "type": "Feature",
-                "geometry": {"type": "Polygon", "coordinates": [ring]},
-                "properties": {"objectType": "tile", "measurements": measured},
-            }
-            file.write(("," if row else "") + "\n" + json.dumps(feature, separators=(",", ":")))
-        file.write("\n]}\n")
+
+    def square(row: int) -> str:
+        x, y = corners[row].tolist()
+        ring = [[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]
+        measured = {name: float(str(column[row])) for name, column in columns.items()}
+        feature = {
+            "type": "Feature",
+            "geometry": {"type": "Polygon", "coordinates": [ring]},
+            "properties": {"objectType": "tile", "measurements": measured},
+        }
+        return ("," if row else "") + "\n" + json.dumps(feature, separators=(",", ":"))
+
+    yield f'{{"type": "FeatureCollection", "note": "{MARK}", "features": ['
+    for start in range(0, len(scores), _TILES_AT_ONCE):
+        yield "".join(map(square, range(len(scores))[start : start + _TILES_AT_ONCE]))
+    yield "\n]}\n"

@@ -1,6 +1,7 @@
 """What a user should know of how a slide was read."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,26 +49,28 @@ class Quality:
         )
 
     def warn(self, name: str) -> None:
-        """Log whatever may make the bag misleading."""
+        """Log its `doubts`."""
+        for doubt in self.doubts(with_mask=True):
+            log.warning("%s: %s", name, doubt)
+
+    def doubts(self, with_mask: bool = False) -> Iterator[str]:
+        """Whatever may make the bag misleading, for a user who may have its mask picture."""
         if self.damaged:
-            log.warning("%s: left out %s.", name, counted(self.damaged, "damaged tile"))
+            yield f"left out {counted(self.damaged, 'damaged tile')}."
         if self.left_out and self.left_out >= _MUCH_LEFT_OUT * (self.tiles + self.left_out):
-            log.warning(
-                "%s: left out %s that are not glass, as ink or dirt, and kept %d. They are outlined"
-                " in red in the mask picture.",
-                *(name, counted(self.left_out, "tile"), self.tiles),
+            shown = " They are outlined in red in the mask picture." if with_mask else ""
+            yield (
+                f"left out {counted(self.left_out, 'tile')} that are not glass, as ink or dirt, and"
+                f" kept {self.tiles}.{shown}"
             )
         if self.blurred and self.blurred >= _MUCH_BLURRED * self.tiles:
-            log.warning(
-                "%s: %d of its %d tiles are blurred. They are kept, and tinted blue in the mask"
-                " picture. Consider scanning it again.",
-                *(name, self.blurred, self.tiles),
+            shown = ", and tinted blue in the mask picture" if with_mask else ""
+            yield (
+                f"{self.blurred} of its {self.tiles} tiles are blurred. They are kept{shown}."
+                " Consider scanning it again."
             )
         if self.stated_mpp and not math.isclose(self.stated_mpp, self.slide_mpp, rel_tol=0.05):
-            log.warning(
-                "%s: your %.3g µm/px replaced the file's %.3g.",
-                *(name, self.slide_mpp, self.stated_mpp),
-            )
+            yield f"your {self.slide_mpp:.3g} µm/px replaced the file's {self.stated_mpp:.3g}."
 
 
 def is_blurred(tile: np.ndarray, mpp: float) -> bool:

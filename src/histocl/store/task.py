@@ -30,7 +30,7 @@ class Entry:
     retired class has none. ``digest`` is a hash of the input, and ``content`` one that a copy in
     another tile order or in float16 shares. ``path`` is a tile's, as its table gave it.
     ``counted_as`` is the site under whose running sum it stands, if that is not its own. An
-    ``inferred`` label is another model's answer.
+    ``inferred`` label is another model's answer. A ``picked`` row stays out of the track record.
     """
 
     id: str
@@ -44,6 +44,7 @@ class Entry:
     path: str | None = None
     counted_as: str | None = None
     inferred: bool = False
+    picked: bool = False
 
     @property
     def site_sum(self) -> str:

@@ -40,7 +40,8 @@ class Row:
     ``task`` and ``split`` are None where the table has no such column. An empty cell is ``""``.
     ``domain`` is the cell of a further column, where one was asked for. ``site`` is empty where
     it is not known, and ``outcome`` has the numbers that a target read. ``cells`` holds the row's
-    text in every column, by `column_key`. An ``inferred`` label is another model's answer.
+    text in every column, by `column_key`. An ``inferred`` label is another model's answer. A
+    ``picked`` row was chosen for being hard, so it stays out of the track record.
     """
 
     id: str
@@ -52,6 +53,7 @@ class Row:
     site: str = ""
     outcome: tuple[float, ...] = ()
     inferred: bool = False
+    picked: bool = False
     cells: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
 
 

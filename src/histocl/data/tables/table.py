@@ -38,6 +38,8 @@ from histocl.data.tables.sheet import Cells, Columns, Sheet, column_key
 from histocl.data.tables.split_files import apply_splits, unused_folds
 
 UNNAMED_TASK = "default"
+FOR_RECORD = "for_record"
+_IS_PICKED = {"": False, "yes": False, "no": True}
 _NO_HEADER = (
     "Add the header, or name the column with `Columns(id=)`. If the rows are patients, add"
     " `slide_table=`."
@@ -179,6 +181,7 @@ def sheet_rows(
     tasks = read("task", lambda cell: "" if is_spreadsheet_error(cell) else tidy_name(cell), None)
     labels, sides = read("label", tidy_label), read("split", split_name, None)
     cases, sites = spelled_alike(read("case", str)), spelled_alike(read("site", str))
+    picked = read(FOR_RECORD, lambda cell: _IS_PICKED.get(cell.casefold()), None)
     dittos = {i: titles[r] for r in cells for i, c in enumerate(cells[r]) if c.casefold() in _DITTO}
     rows, faults = [], defaultdict(list)
     for i, (number, line) in enumerate(sheet.lines):
@@ -188,12 +191,15 @@ def sheet_rows(
             faults[f"{dittos[i]} is a ditto mark.", "Write the value out."].append(number)
         elif "split" in cells and sides[i] is None:
             faults[f"the split is '{cells['split'][i]}'.", "Use train, val or test."].append(number)
+        elif FOR_RECORD in cells and picked[i] is None:
+            faults[f"{FOR_RECORD} is '{cells[FOR_RECORD][i]}'.", "Use yes or no."].append(number)
         else:
             # A column that only repeats the id says nothing, unless the user chose it.
             stated = cases[i] and (columns.case or tidy(cases[i]) != names[i])
             case = cases[i] if stated else own_case(names[i])
             known = names[i], case, labels[i], tasks[i], sides[i]
-            rows.append(Row(*known, site=sites[i], cells=Cells(sheet.places, line)))
+            own = Cells(sheet.places, line)
+            rows.append(Row(*known, site=sites[i], picked=bool(picked[i]), cells=own))
     named = Counter(row.task for row in rows if row.task)
     problems = [
         *sheet.problems,
@@ -226,7 +232,7 @@ def _titles(sheet: Sheet, columns: Columns, labelled: bool, with_splits: bool) -
         if not sheet.has(title)
     ]:
         raise_or_warn(sheet.problems + missing)
-    optional = ("task", "site", "split") if with_splits else ("task", "site")
+    optional = ("task", "site", FOR_RECORD, *(["split"] if with_splits else []))
     usual = {role: role for role in optional if sheet.has(role)}
     if patients := case_title(sheet, (titles[role] for role in titles.keys() - {"id"})):
         usual["case"] = patients

@@ -77,6 +77,7 @@ class Plan:
                         site=row.site,
                         outcome=row.outcome,
                         inferred=row.inferred,
+                        picked=row.picked,
                         path=None if row.id == entry.id else row.id,
                     )
                 ledger[role, entry.id] = entry
@@ -118,6 +119,7 @@ def row_of(entry: Entry, task: Task) -> Row:
         site=entry.site,
         outcome=entry.outcome,
         inferred=entry.inferred,
+        picked=entry.picked,
     )
 
 

@@ -44,6 +44,7 @@ from histocl.store.manifest import Manifest
 
 if TYPE_CHECKING:
     from histocl.slides.encoders.encoder import Encoder
+    from histocl.slides.quality import Quality
     from histocl.slides.regions import OutlineFiles
 
 _MOST_MAGNITUDE = 5  # one bag may stray further than a cohort's median
@@ -176,6 +177,18 @@ class InputReader:
         regions = regions_of(found.slide, self._outlines) if self._outlines else None
         bag, coords = embed_slide(found.slide, self._scale, self._encoder, regions)
         return ReadInput(bag, coords, self._scale, self._raw_tissue)
+
+    def extract(self, scan: SlideFile, path: Path) -> "Quality":
+        """Write the feature file of a scan, made as the tasks' own were."""
+        from histocl.slides.feature_file import FeatureFile
+        from histocl.slides.reader import Slide
+        from histocl.slides.tiling import find_tiles
+
+        made, scale = self._encoder.fingerprint, self._scale
+        self._refuse_misfit(scan.id, ReadInput(torch.zeros(0), None, scale, self._raw_tissue))
+        with Slide(scan.path, scan.mpp, made.icc) as slide:
+            tiling = find_tiles(slide, scale, None)
+            return FeatureFile(path, scan, scale, made).write(slide, tiling, self._encoder)
 
     def _held(
         self, given: Features, slide_list: TableLike | None, mpp: float | None

@@ -142,6 +142,7 @@ class Source(ABC):
                 plain,
                 load_rows=self._row_loader(row),
                 find_coords=partial(self._coords, row),
+                recorded=not row.picked,
                 inferred=row.inferred,
             )
         return examples

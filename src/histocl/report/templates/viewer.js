@@ -6,7 +6,7 @@ const switches = document.querySelectorAll("input[name=map]");
 const [width, height] = data.size;
 const COARSE_PIXELS = 2048;
 const MOST_SQUARES = 20000; // more would be slow to draw, and are only a few pixels each
-let map, strip, coarse, chosen;
+let map, strip, coarse, chosen, pointer;
 
 const viewer = OpenSeadragon({
   id: "slide",
@@ -92,6 +92,24 @@ function draw() {
   pen.globalAlpha = 1;
   if (chosen !== undefined) drawChosen(pen, square(chosen, zoom, seen));
   drawRuler(seen.width / overlay.clientWidth);
+  readPointed();
+}
+
+function readPointed() {
+  const point = pointer && viewport.pointFromPixel(pointer, true);
+  const tile = point && tilesWithin({ ...point, width: 0, height: 0 }).at(-1);
+  byId("pointed").value = tile === undefined ? "" : `This tile scores ${map.scores[tile].toFixed(2)}.`;
+}
+
+// A page on disk would show the overlay's file as text, so it saves a packed copy in its place.
+async function saveOverlay(event) {
+  event.preventDefault();
+  const script = Object.assign(document.createElement("script"), { src: data.overlayScript });
+  await new Promise((loaded) => (document.head.appendChild(script).onload = loaded));
+  const packed = new Blob([Uint8Array.from(atob(window.packedOverlay), (letter) => letter.charCodeAt())]);
+  const file = await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).blob();
+  const link = { href: URL.createObjectURL(file), download: event.target.download };
+  Object.assign(document.createElement("a"), link).click();
 }
 
 // The chosen tile is left without colour, so that its cells can be read.
@@ -146,10 +164,16 @@ byId("closer").onclick = () => viewport.zoomBy(2).applyConstraints();
 byId("further").onclick = () => viewport.zoomBy(1 / 2).applyConstraints();
 byId("whole").onclick = () => viewport.goHome();
 viewer.canvas.addEventListener("pointermove", (event) => {
-  const point = viewport.pointFromPixel(new OpenSeadragon.Point(event.clientX, event.clientY), true);
-  const tile = tilesWithin({ ...point, width: 0, height: 0 }).at(-1);
-  byId("pointed").value = tile === undefined ? "" : `This tile scores ${map.scores[tile].toFixed(2)}.`;
+  pointer = new OpenSeadragon.Point(event.clientX, event.clientY);
+  readPointed();
 });
+viewer.canvas.addEventListener("pointerleave", (event) => {
+  if (event.pointerType === "mouse") pointer = undefined; // a finger leaves after every tap
+  readPointed();
+});
+for (const link of data.overlayScript ? document.querySelectorAll(".overlay-link") : []) {
+  link.onclick = saveOverlay;
+}
 viewer.addHandler("update-viewport", draw);
 viewer.addHandler("open", () => data.pyramid && addPyramid(data.pyramid));
 // The overlay is drawn upright, so the keys that turn or mirror the slide are switched off.
