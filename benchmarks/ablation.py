@@ -94,7 +94,6 @@ REMOVALS = {
     "weight average": Removal({"specialist._AVERAGING": 0.0}, retrains=True),
     "training on": Removal({"specialist._FOUND": np.inf}, retrains=True),
     "detector": _of_lesions({"specialist.LEAST_TILES": np.inf}),
-    "top tiles": _of_lesions({"detector._TOP": 1}),
     "neighbours": _of_lesions({"detector._LEAST_NEIGHBOURS": 9}),
     "focal test": Removal({"specialist.find_normal": lambda *_: 0}, studies=CLASSES[:2]),
     "focal test and standing back": Removal(

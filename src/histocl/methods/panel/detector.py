@@ -17,7 +17,6 @@ from torch import Tensor
 from histocl.data.features.coords import TileCoords
 from histocl.methods.learner import Tensors, take
 
-_TOP = 3  # tiles of a bag of the usual length
 _GUMBEL_95 = 1.87  # standard deviations above the mean, where 5% of maxima lie
 _LEAST_NORMALS = 4  # with fewer patients, Student's t has no variance
 _LEAST_NEIGHBOURS = 4
@@ -50,10 +49,7 @@ def tile_levels(readings: Tensor) -> Tensor:
     These are the lowest, the median and the highest of the tiles' scores against each class.
     """
     scores = torch.stack([scores_against(readings, c) for c in range(readings.shape[1] - 1)])
-    ordered = scores.sort().values
-    return torch.stack(
-        [ordered[:, :_TOP].mean(1), ordered[:, len(readings) // 2], ordered[:, -_TOP:].mean(1)], 1
-    )
+    return scores.sort().values[:, [0, len(readings) // 2, -1]]
 
 
 def find_normal(levels: Tensor, labels: Tensor) -> int | None:
@@ -145,10 +141,10 @@ class Detector:
     def measure(self, scores: Tensor) -> Tensor:
         """``[2, 2]``: for each way, a bag's strength, and the mean of its tiles above half of that.
 
-        A longer bag has more odd tiles by chance, so its strength is the mean of more tiles.
+        That is the top tile's score. A longer bag has more odd tiles by chance, so there it is the
+        mean of one tile for each usual length.
         """
-        tiles = scores.shape[1]
-        top = min(tiles, round(_TOP * max(1, tiles / self.tiles)))
+        top = max(1, round(scores.shape[1] / self.tiles))
         strengths = scores.topk(top).values.mean(1, keepdim=True)
         typical = scores.where(scores >= strengths - strengths.abs() / 2, torch.nan).nanmean(1)
         return torch.stack([strengths[:, 0], typical], 1).double()
