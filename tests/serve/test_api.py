@@ -139,7 +139,7 @@ def test_any_name_stays_in_the_log_and_can_be_learned(lab, model, cohort, tmp_pa
 def test_users_text_stays_text_on_every_page(lab, cohort):
     case = lab.answered(cohort.file("lung-0-12"), "<img src=x>.h5", case_id=EVIL, site=EVIL)
     lab.review(case, ADENO, reviewer=EVIL)
-    for address in ("/rows", "/trend", f"/trend?task={EVIL}", f"/cases/{case['id']}/"):
+    for address in ("/rows", "/trend", f"/cases/{case['id']}/"):
         text = lab.http.get(address).text
         assert "&lt;img src=x" in text
         assert "<img src=x" not in text

@@ -79,6 +79,39 @@ def test_a_correction_from_a_table_is_not_undone(lab, send, model, cases, cohort
     assert "which a later one withdrew" in caplog.text
 
 
+def test_a_review_that_only_confirms_a_learned_label_undoes_no_later_correction(
+    lab, model, cases, cohort
+):
+    lab.review(lab.answered(cohort.file("lung-0-00")), ADENO)
+    assert learn(model, cases) == []
+    table = cohort.write([{"slide_id": "lung-0-00", "label": SQUAMOUS}])
+    assert (learn(model, table, tasks="lung", correct=True), learn(model, cases)) == ([2], [])
+
+
+def test_a_correction_that_was_rolled_back_is_made_again(lab, send, model, cases, cohort):
+    for label in (SQUAMOUS, ADENO):
+        lab.review(send("a", ADENO), label)
+        learn(model, cases)
+    histocl.rollback(model, 2)
+    learn(model, cohort.table, tasks="kidney")
+    assert (learn(model, cases), ledger(model)) == ([5], {"a": ADENO})
+
+
+def test_neither_a_rename_nor_a_slide_that_cannot_be_judged_withdraws_another_review(
+    lab, send, model, cohort
+):
+    table = cohort.write([row | {"task": "marker"} for row in cohort.of("lung")])
+    learn(model, table)
+    learn(model, cohort.table, tasks="kidney")
+    lab.review(case := send("a", ADENO), ADENO, "marker")
+    histocl.rename(model, "lung", "chest")
+    assert [r["stands"] for r in lab.review(case, ADENO, "chest").json()["reviews"]] == [True] * 2
+    assert "0 of 1" in lab.http.get("/trend?task=chest").text
+    lab.review(case, "papillary", "kidney")
+    reviews = lab.review(case, None, "marker").json()["reviews"]
+    assert [r["task"] for r in reviews if r["stands"]] == ["kidney", "marker"]
+
+
 def test_reviews_follow_renames_and_may_name_another_task(lab, send, model, cases, cohort):
     lab.review(send("a", ADENO), ADENO)
     lab.review(misrouted := send("k", "papillary", "kidney"), ADENO)
@@ -88,7 +121,7 @@ def test_reviews_follow_renames_and_may_name_another_task(lab, send, model, case
     histocl.rename(model, "lung", "chest")
     learn(model, cases)
     assert (ledger(model, "chest"), ledger(model, "kidney")) == ({"a": "LUAD"}, {"k": "papillary"})
-    assert trend(lab.service.log, None)["all"][0].reviewed == Errors(2, 1)
+    assert trend(lab.service.log)["all"][0].reviewed == Errors(2, 1)
 
 
 def test_an_id_that_the_model_has_for_another_slide_changes_no_label(lab, send, model, cases):
@@ -176,7 +209,7 @@ def test_the_trend_counts_first_answers_by_week_and_site(lab, send, model, cases
         lab.review(sent[number], label)
     learn(model, cases)
     send("n0", ADENO)
-    found = trend(lab.service.log, "lung")
+    found = trend(lab.service.log)
     assert [(w.name, w.cases, w.for_review, w.reviewed, w.accepted) for w in found["week"]] == [
         ("2026-03-02", 4, 0, Errors(2, 1), Errors(1, 0)),
         ("2026-03-09", 2, 1, Errors(1, 1), Errors(0, 0)),
@@ -244,3 +277,13 @@ def test_an_erasure_finds_a_slide_that_only_the_model_knows_the_patient_of(
         model, "p-lung-0-00", erase=True, features=cohort.features, cases=cases
     ).logged == [1]
     assert [case["slide_id"] for case in lab.cases()] == ["a"]
+
+
+def test_an_erasure_finds_a_test_slide_by_its_id_and_what_a_killed_server_left(
+    lab, model, cases, cohort
+):
+    lab.answered(cohort.file("lung-0-12"))
+    (cases / "incoming/killed").mkdir()
+    shutil.copy(cohort.file("lung-0-12"), cases / "incoming/killed")
+    assert histocl.forget(model, "p-lung-0-12", erase=True, cases=cases).logged == [1]
+    assert holding(cases, "lung-0-12") == []

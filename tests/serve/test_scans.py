@@ -67,7 +67,7 @@ def test_a_copy_that_is_resumed_replaces_its_failed_case(lab, tmp_path, caplog):
         (tmp_path / "inbox" / name).write_bytes(whole.read_bytes()[: 300 + len(name)])
     (tmp_path / "inbox/notes.txt").write_text("Scanned on Monday.")
     assert work(lab) == [("a", "failed"), ("b", "failed")]
-    assert "notes.txt is neither" in caplog.text
+    assert "notes.txt is no slide" in caplog.text
     shutil.copy(whole, tmp_path / "inbox")
     assert work(lab) == [("b", "failed"), ("a", "answered")]
 
@@ -77,6 +77,34 @@ def test_an_erased_scan_is_not_taken_from_the_inbox_again(lab, scan_model, tmp_p
     work(lab)
     done = histocl.forget(scan_model, "a", erase=True, cases=tmp_path / "cases")
     assert (done.in_inbox, scan.is_file(), work(lab)) == ([str(scan)], True, [])
+    scan.rename(scan.with_name("moved.tiff"))
+    assert work(lab) == []
+
+
+def test_a_scan_is_answered_once_its_share_has_come_back(lab, tmp_path):
+    write_slide(tmp_path / "inbox/a.tiff", seed=9)
+    inbox, worker = Inbox(lab.service, tmp_path / "inbox"), Worker(lab.service)
+    inbox.look(), inbox.look()
+    for old, new, state in (("inbox", "away", "failed"), ("away", "inbox", "answered")):
+        (tmp_path / old).rename(tmp_path / new)
+        inbox.look(), worker.step()
+        assert [case["state"] for case in lab.cases()] == [state]
+
+
+def test_the_usual_task_is_followed_through_a_rename(scan_model, lab, tmp_path):
+    lab = in_process(scan_model, tmp_path / "other", task="stain")
+    histocl.rename(scan_model, "stain", "colour")
+    write_slide(tmp_path / "inbox/a.tiff", seed=9)
+    assert work(lab) == [("a", "answered")]
+
+
+def test_a_renamed_case_keeps_its_scan_from_the_next_of_that_name(lab, tmp_path):
+    for seed in (9, 10):
+        write_slide(scan := tmp_path / "a.tiff", seed=seed)
+        lab.send(scan)
+        work(lab)
+        lab.service.log.rename(lab.service.log.cases()[-1], ["a"])
+    assert len({path.read_bytes() for path in tmp_path.glob("cases/slides/*")}) == 2
 
 
 def test_the_viewer_reads_the_scan_itself_and_never_another_of_its_name(lab, tmp_path):
@@ -105,5 +133,5 @@ def test_a_file_whose_case_was_never_committed_is_cleared_away(lab, tmp_path, mo
     with pytest.raises(SystemExit):
         log.add(lab.service.new_case("a.svs"), upload)
     assert (lab.cases(), len(list(log.folder.glob("slides/*")))) == ([], 1)
-    log.clear_incoming()
-    assert list(log.folder.glob("*/*")) == []
+    with log.alone():
+        assert list(log.folder.glob("*/*")) == []

@@ -10,17 +10,20 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields, replace
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
+
+from filelock import FileLock, Timeout
 
 from histocl.base.errors import HistoclError
 from histocl.base.writing import PRIVATE_FOLDER
 from histocl.cases.database import Database
 from histocl.cases.records import Case, LoggedAnswer, Review, Said, safe_name, search_key
 from histocl.data.classes import spelling_key
+from histocl.store.files import sha256
 from histocl.store.manifest import now
 
 FEATURES, SLIDES, INCOMING = "features", "slides", "incoming"
@@ -35,6 +38,10 @@ class NoSuchCase(HistoclError):
 
     def __init__(self, number: int) -> None:
         super().__init__(f"There is no case {number}.")
+
+
+class InUse(HistoclError):
+    """A server is running on the log."""
 
 
 class Conflict(HistoclError):
@@ -93,12 +100,19 @@ class CaseLog:
         with tempfile.TemporaryDirectory(dir=self.folder / INCOMING) as folder:
             yield Path(folder)
 
-    def clear_incoming(self) -> None:
-        """Delete what a killed server left of cases that it had not acknowledged."""
-        with self.database.writing() as db:
-            self._delete_strays(db)
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keep other servers out, and delete what a killed one left of unacknowledged cases."""
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(timeout=0)
+        except Timeout as error:
+            raise InUse(f"{self.folder}: another server is using this case log.") from error
+        with lock:
+            with self.database.writing() as db:
+                self._delete_strays(db)
             shutil.rmtree(self.folder / INCOMING)
             (self.folder / INCOMING).mkdir(PRIVATE_FOLDER)
+            yield
 
     def history(self, number: int) -> History:
         """Raises `NoSuchCase`."""
@@ -177,6 +191,8 @@ class CaseLog:
             if found.case.state != "answered":
                 raise Conflict(f"Case {found.case.id} has no answer yet, so it cannot be reviewed.")
             for old in (each for each in found.reviews if found.covers(review, each)):
+                if review.label is None and old.task_id != review.task_id:
+                    continue  # it does not say that the slide is of this task
                 db.execute("UPDATE reviews SET stands = 0 WHERE id = ?", [old.id])
                 db.execute(
                     "UPDATE answers SET review = NULL, agrees = NULL"
@@ -184,7 +200,9 @@ class CaseLog:
                     [found.case.id, old.id],
                 )
             number = _insert(db, "reviews", vars(replace(review, created=now())))
-            for answer in (each for each in found.answers if found.covers(review, each)):
+            for answer in _history(db, found.case.id).answers:
+                if answer.review or not found.covers(review, answer):
+                    continue
                 right = answer.task_id == review.task_id and judge(answer)
                 values = number, None if review.label is None else right, answer.id
                 db.execute("UPDATE answers SET review = ?, agrees = ? WHERE id = ?", values)
@@ -219,8 +237,26 @@ class CaseLog:
             for number in (case.id for case in cases):
                 for case in _select(db, Case, "cases WHERE id = ?", number):
                     self._delete(db, case)
-            self._delete_strays(db)
+                    db.execute("INSERT OR IGNORE INTO inbox VALUES (?)", [_erased(case.input_hash)])
+        with suppress(InUse), self.alone():
+            pass  # a running server has cleared away what an earlier one left
         self.database.scrub()
+
+    def has_erased(self, input_hash: str) -> bool:
+        """Whether the file of this hash was an erased patient's."""
+        with self.database.reading() as db:
+            found = db.execute("SELECT 1 FROM inbox WHERE key = ?", [_erased(input_hash)])
+            return found.fetchone() is not None
+
+    def retry_failed(self, most_tries: int, stamp: str | None = None) -> None:
+        """Queue the failed scans again, or the one of this ``stamp``, unless tried so often."""
+        with self.database.writing() as db:
+            db.execute(
+                "UPDATE cases SET state = 'queued', error = '', tries = 0 WHERE state = 'failed'"
+                " AND slide != '' AND copied_from = '' AND tries <= ?"
+                " AND stamp = coalesce(?, stamp)",
+                [most_tries, stamp],
+            )
 
     def drop_failed(self, slide: Path) -> None:
         """Delete the unanswered cases of a scan in the inbox, which has changed since."""
@@ -258,11 +294,9 @@ class CaseLog:
 
     def _delete_strays(self, db: sqlite3.Connection) -> None:
         for note in self.folder.glob(f"{INCOMING}/*/{_MOVED}"):
-            try:
-                place = Path(note.read_text(encoding="utf-8"))
-            except FileNotFoundError:  # its case has just been committed
-                continue
-            owners = _select(db, Case, "cases WHERE name_key = ?", place.stem.casefold())
+            place = Path(note.read_text(encoding="utf-8"))
+            files = place.name, place.as_posix()
+            owners = _select(db, Case, "cases WHERE features = ? OR slide = ?", *files)
             if place.parent.name in (FEATURES, SLIDES) and not owners:
                 (self.folder / place.parent.name / place.name).unlink(missing_ok=True)
 
@@ -279,6 +313,10 @@ def new_draw() -> float:
     return secrets.SystemRandom().random()
 
 
+def _erased(input_hash: str) -> str:
+    return sha256(f"erased {input_hash}".encode())
+
+
 def _restated(known: Case, case: Case) -> Case:
     """A logged case that has come again. It gains a patient or a site, and a failed one a try."""
     for role in ("patient", "site"):
@@ -289,7 +327,9 @@ def _restated(known: Case, case: Case) -> Case:
                 " Check the file."
             )
         known = replace(known, **{role: old or new})
-    if case.slide and (known.stamp or not known.slide):
+    if case.copied_from:
+        known = replace(known, copied_from=case.copied_from)
+    elif case.slide and (known.stamp or not known.slide):
         known = replace(known, slide=case.slide, stamp=case.stamp)
     if known.state == "failed" or (known.state == "queued" and case.asked):
         known = replace(known, state="queued", error="", tries=0, asked=case.asked)
@@ -304,7 +344,11 @@ def _same_as(db: sqlite3.Connection, case: Case) -> Case | None:
 def _free_name(db: sqlite3.Connection, name: str, taken: Collection[str] = ()) -> str:
     def is_free(each: str) -> bool:
         known = db.execute("SELECT 1 FROM cases WHERE name_key = ?", [each.casefold()])
-        return not known.fetchone() and each not in taken
+        if known.fetchone() or each in taken:
+            return False
+        between = f"{SLIDES}/{each}.", f"{SLIDES}/{each}/"  # a renamed case's scan keeps its name
+        scans = db.execute("SELECT slide FROM cases WHERE slide BETWEEN ? AND ?", between)
+        return all(Path(slide).stem != each for (slide,) in scans.fetchall())
 
     (last,) = db.execute("SELECT coalesce(max(id), 0) FROM cases").fetchone()
     others = (f"{name} ({number})" for number in count(last + 1))

@@ -23,6 +23,7 @@ class Case:
     ``asked`` is the task that was told, if any. ``draw`` is a random number below 1. ``slide`` is
     the scan's path, and ``features`` the name of the file that the log keeps, with that bag's
     ``digest`` and ``content`` hashes. A scan in the inbox is this one while it has its ``stamp``.
+    ``copied_from`` is the path of a feature file in the inbox.
     """
 
     id: int = 0
@@ -40,6 +41,7 @@ class Case:
     notes: str = ""
     slide: str = ""
     stamp: str = ""
+    copied_from: str = ""
     features: str = ""
     digest: str = ""
     content: str = ""
@@ -52,7 +54,10 @@ class Case:
 
 @dataclass(frozen=True, kw_only=True)
 class Said:
-    """What an answer or a review says: a task as it was called then, and a label or none."""
+    """What an answer or a review says: a task as it was called then, and a label or none.
+
+    ``task_group`` is the id of the first task of its group, which no rename changes.
+    """
 
     id: int = 0
     case_number: int = 0
@@ -139,9 +144,10 @@ def reviewable(task: Task) -> list[str]:
     return [spelled.get(spelling_key(grade), grade) for grade in grades] or list(task.labels)
 
 
-def patients_of(cases: Iterable[Case]) -> dict[int, str]:
-    """By each case's id. Where none was named, it is the one that a table's ids would show."""
+def patients_of(cases: Iterable[Case]) -> tuple[dict[int, str], set[int]]:
+    """By each case's id; and the cases whose patient is a guess, made as from a table's ids."""
     cases = list(cases)
     unnamed = [Row(case.name, own_case(case.name), "") for case in cases if not case.patient]
     found = {row.id: row.case for row in with_patients_from_ids(unnamed, "", False)[0]}
-    return {case.id: case.patient or found[case.name] for case in cases}
+    guesses = {c.id for c in cases if not c.patient and found[c.name] != own_case(c.name)}
+    return {case.id: case.patient or found[case.name] for case in cases}, guesses

@@ -17,6 +17,7 @@ CREATE TABLE IF NOT EXISTS cases (
     notes TEXT NOT NULL DEFAULT '',
     slide TEXT NOT NULL DEFAULT '',
     stamp TEXT NOT NULL DEFAULT '',
+    copied_from TEXT NOT NULL DEFAULT '',
     features TEXT NOT NULL DEFAULT '',
     digest TEXT NOT NULL DEFAULT '',
     content TEXT NOT NULL DEFAULT ''

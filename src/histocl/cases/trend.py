@@ -1,6 +1,8 @@
 """How a model has done in routine: a log's first answers, counted by week and by site."""
 
+import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from histocl.cases.log import CaseLog
@@ -53,11 +55,12 @@ class Period:
         return self.accepted.interval[0] > self.promised
 
 
-def trend(log: CaseLog, task: str | None) -> dict[str, list[Period]]:
-    """The periods by ``week``, by ``site`` and of ``all``, for one task or for all."""
+def trend(log: CaseLog, task_ids: Sequence[str] = ()) -> dict[str, list[Period]]:
+    """The periods by ``week``, by ``site`` and of ``all``, for these tasks or for all."""
+    tasks = {"tasks": json.dumps(task_ids)}
     with log.database.reading() as db:
         return {
-            name: [_period(*row) for row in db.execute(_query(group), {"task": task})]
+            name: [_period(*row) for row in db.execute(_query(group), tasks)]
             for name, group in _GROUPS.items()
         }
 
@@ -72,7 +75,8 @@ def _query(group: str) -> str:
             count(a.agrees) {accepted}, total(NOT a.agrees) {accepted},
             count(a.agrees) {sampled}, total(NOT a.agrees) {sampled}
         FROM answers a JOIN cases c ON c.id = a.case_number
-        WHERE a.first AND a.status != 'error' AND (:task IS NULL OR a.task = :task)
+        WHERE a.first AND a.status != 'error'
+            AND (:tasks = '[]' OR a.task_id IN (SELECT value FROM json_each(:tasks)))
         GROUP BY 1 ORDER BY 1
     """
 

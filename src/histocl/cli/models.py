@@ -229,7 +229,7 @@ def show_erasure(result: "Forgetting", dry_run: bool) -> None:
     if result.logged:
         say(f"Deleted {counted(len(result.logged), 'case')} from the log, with all their files.")
     if result.in_inbox:
-        say(f"Their scans in the inbox are yours to delete: {listing(result.in_inbox, 20)}.")
+        say(f"Their files in the inbox are yours to delete: {listing(result.in_inbox, 20)}.")
     _show_unknown(result)
     say("Feature files, exports, backups and the disk's freed blocks were not touched.")
 

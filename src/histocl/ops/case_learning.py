@@ -76,6 +76,7 @@ class CaseLearning:
         with CaseLog(self._folder) as cases:
             self._plan(cases, may_rename=True)
             raise_or_warn(self._problems)
+            self._note(self._same, cases)
             if not (steps := list(self._steps(cases))):
                 log.info("%s has no review that is new or has changed.", self._folder)
             for _, step in steps[1:]:
@@ -87,12 +88,19 @@ class CaseLearning:
                 except HeldBack as held:
                     held.versions[:0] = versions
                     raise
-                self._same += labels
-                cases.note_learned([own.review for own in self._same], self._version())
+                self._note(labels, cases)
         return versions
 
-    def _version(self) -> int:
-        return self.model.folder.require().version
+    def _note(self, labels: Sequence[_Label], cases: CaseLog) -> None:
+        cases.note_learned([own.review for own in labels], self.model.folder.require().version)
+
+    def _descends_from(self, version: int) -> bool:
+        """Whether the current version does. A pruned version hides its parents, and may."""
+        folder = self.model.folder
+        number = folder.require().version
+        while number > version and number in folder.numbers():
+            number = min(folder.read(number).parent or 0, number - 1)
+        return number >= version
 
     def _plan(self, cases: CaseLog, may_rename: bool) -> None:
         current = self.model.folder.require()
@@ -102,8 +110,8 @@ class CaseLearning:
         self._new, self._changed, self._same = list[_Label](), list[_Label](), list[_Label]()
         self._left_out: dict[str, list[str]] = defaultdict(list)
         logged = {case.id: case for case in cases.cases()}
-        patients, by_task = patients_of(logged.values()), defaultdict(list)
-        for review in cases.standing_reviews():
+        (patients, guesses), by_task = patients_of(logged.values()), defaultdict(list)
+        for review in (r for r in cases.standing_reviews() if r.case_number in logged):
             if task := review.task_among(current.tasks):
                 by_task[task.name].append(review)
             elif review.label is not None:
@@ -121,6 +129,10 @@ class CaseLearning:
             )
             for why, ids in self._left_out.items()
         ]
+        if ids := sorted({own.case.name for own in self._new if own.case.id in guesses}):
+            pairs = (f"{o.case.name} as {o.row.case}" for o in self._new if o.case.id in guesses)
+            message = f"{self._folder}: patients were read from the ids, such as {next(pairs)}."
+            self._problems.append(warning(f"{message} To state them, send a case_id.", ids))
 
     def _sort(
         self,
@@ -132,27 +144,30 @@ class CaseLearning:
     ) -> None:
         """A slide is known by its features, since a table may have given it another name."""
         ledger = {key: entry for entry in task.entries("train", "val") for key in entry.hashes}
-        tested, labelled = Met.of([task], "test"), set()
-        for review in (each for each in reviews if each.label is not None):
+        tested, by_input = Met.of([task], "test"), {(c.name, c.digest): c for c in logged.values()}
+        # A scan and its feature file are two cases, of which the later review counts.
+        latest = {logged[r.case_number].content: r for r in reviews if r.label is not None}
+        for review in latest.values():
             case = logged[review.case_number]
-            labelled.add(case.id)
+            entry = ledger.get(case.content) or ledger.get(case.digest)
+            case = by_input.get(entry.input, case) if entry else case
             if (row := _row(review, case, patients[case.id], task)) is None:
                 self._left_out["class"].append(case.name)
-            elif entry := ledger.get(case.content) or ledger.get(case.digest):
+            elif entry:
                 self._sort_learned(_Label(review, case, task, row), entry)
             elif (row.id, row.case) in tested and not self.options.allow_leaks:
                 self._left_out["test"].append(case.name)
             else:
                 self._new.append(_Label(review, case, task, row))
-        for number in cases.once_learned(task.id) - labelled:
-            if logged[number].hashes & ledger.keys():
-                self._left_out["withdrawn"].append(logged[number].name)
+        for case in map(logged.get, cases.once_learned(task.id)):
+            if case and case.content not in latest and case.hashes & ledger.keys():
+                self._left_out["withdrawn"].append(case.name)
 
     def _sort_learned(self, label: _Label, entry: Entry) -> None:
         taken = label.review.learned_in
         if not (entry.inferred or differs(label.task, entry, label.row)):
             self._same += [] if taken else [label]
-        elif taken and taken <= self._version():  # or else the model has been rolled back
+        elif taken and self._descends_from(taken):
             self._left_out["overruled"].append(label.case.name)
         elif (entry.id, entry.digest) != (label.case.name, label.case.digest):
             self._left_out["copy"].append(label.case.name)

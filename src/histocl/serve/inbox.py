@@ -15,7 +15,8 @@ from pathlib import Path
 from histocl.base.errors import HistoclError
 from histocl.base.progress import log
 from histocl.cases.records import Case
-from histocl.data.paths import PLAIN_SUFFIXES, SLIDE_SUFFIXES, walk
+from histocl.data.paths import PLAIN_SUFFIXES, SLIDE_SUFFIXES, is_store, walk
+from histocl.serve.options import MOST_TRIES
 from histocl.serve.service import FAULTS, Service
 from histocl.serve.uploads import FEATURE_FILES, hash_of
 from histocl.slides.discovery import SlideFile, as_slides, looks_like_scan, without_companions
@@ -37,6 +38,7 @@ class Inbox:
         self._service, self._log, self._folder = service, service.log, folder.absolute()
         with self._log.database.reading() as db:
             self._taken = {key for (key,) in db.execute("SELECT key FROM inbox")}
+        self._present = set(self._taken)
         self._since: dict[str, float] = {}
         self._said: set[object] = set()
 
@@ -52,12 +54,17 @@ class Inbox:
 
     def look(self) -> None:
         """Take up each input that is new, and has been still since an earlier look."""
-        files, blocked = walk(self._folder, (), lambda path: path.is_file())
+        files, blocked = walk(self._folder, (), lambda path: path.is_file() or is_store(path))
         for path in blocked:
             self._say_once(path, f"{path}: the inbox cannot look into this.")
         earlier, self._since = self._since, {}
-        for own in _inputs(files):
-            if (key := _stamp(own)) and key not in self._taken:
+        inputs = {key: own for own in _inputs(files) if (key := _stamp(own))}
+        for key in (inputs.keys() - self._present) & self._taken:  # a share that has come back
+            self._log.retry_failed(MOST_TRIES, key)
+            self._service.queued.set()
+        self._present = set(inputs)
+        for key, own in inputs.items():
+            if key not in self._taken:
                 self._since[key] = earlier.get(key, time.monotonic())
                 still = key in earlier and time.monotonic() - earlier[key] >= STILL_SECONDS
                 if still and not any(map(_is_being_written, own)):
@@ -69,8 +76,8 @@ class Inbox:
                 self._take_features(files[0])
             else:
                 self._take_scans(files)
-        except (PermissionError, FileNotFoundError) as error:  # it is tried at every look
-            self._say_once(key, f"{files[0]} cannot be read yet ({error.strerror}).")
+        except OSError as error:  # it is tried at every look
+            self._say_once(key, f"{files[0]} cannot be taken up yet ({error.strerror}).")
             return
         except FAULTS:
             raise
@@ -81,14 +88,14 @@ class Inbox:
         self._taken.add(key)
 
     def _take_features(self, path: Path) -> None:
+        case = replace(self._case(path.name, [path]), copied_from=str(path))
         self._log.drop_failed(path)
         try:
             with path.open("rb") as data:
-                self._service.submit(data, path.name)
+                self._service.submit(data, path.name, copied_from=str(path))
         except FAULTS:
             raise
         except HistoclError as error:  # nobody waits for this message, so the worklist shows it
-            case = self._case(path.name, [path])
             if not self._log.same_as(case):
                 self._log.add(replace(case, state="failed", error=str(error)), None)
             raise
@@ -96,8 +103,11 @@ class Inbox:
     def _take_scans(self, files: Files) -> None:
         main = files if files[0].suffix.lower() in _DICOM else files[:1]
         known = SLIDE_SUFFIXES + PLAIN_SUFFIXES
-        if not (main := [p for p in main if p.suffix.lower() in known or looks_like_scan(p)]):
-            log.warning("%s is neither a slide nor a feature file, and is left alone.", files[0])
+        main = [
+            p for p in main if p.is_file() and (p.suffix.lower() in known or looks_like_scan(p))
+        ]
+        if not main:
+            log.warning("%s is no slide or feature file that a server reads.", files[0])
         for scan in as_slides(main):
             case = self._case(scan.path.name, _parts(scan))
             if (same := self._log.same_as(case)) is None or same.state == "failed":
@@ -109,7 +119,9 @@ class Inbox:
         case, stamp = self._service.new_case(_readable(name)), _stamp(files)
         if _readable(str(files[0])) != str(files[0]):
             raise HistoclError(f"{_readable(str(files[0]))}: the name is not Unicode. Rename it.")
-        return replace(case, input_hash=hash_of(files), slide=str(files[0]), stamp=stamp)
+        if self._log.has_erased(input_hash := hash_of(files)):
+            raise HistoclError(f"{files[0]} is an erased patient's, and is not read. Delete it.")
+        return replace(case, input_hash=input_hash, slide=str(files[0]), stamp=stamp)
 
     def _say_once(self, key: object, message: str) -> None:
         if key not in self._said:
@@ -119,7 +131,8 @@ class Inbox:
 
 def scan_of(case: Case, service: Service) -> SlideFile | None:
     """A case's scan, if it is still there as it was."""
-    if (path := service.log.slide_of(case)) is None or not path.is_file():
+    path = service.log.slide_of(case)
+    if path is None or path.suffix.lower() in FEATURE_FILES or not path.is_file():
         return None
     (scan,) = as_slides([path]) if case.stamp else [SlideFile(case.name, (path,))]
     if case.stamp and case.stamp != _stamp(_parts(scan)):

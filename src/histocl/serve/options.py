@@ -12,6 +12,8 @@ MOST_WAITING = 1000
 """Uploaded slides in the queue."""
 MOST_NUMBERS = 500_000_000
 """In one feature file, which are 2 GB in memory."""
+MOST_TRIES = 10
+"""Of one scan, which may be what kills the process."""
 MOST_LETTERS = 200
 """Of any name in a request."""
 

@@ -69,7 +69,11 @@ def page_routes(service: Service) -> APIRouter:
 
     @routes.get("/trend")
     def trend_page(request: Request, task: str = "") -> str:
-        facts = {"periods": trend(log, task or None), "tasks": list(answers_given(log))}
+        tasks = service.current()[0].tasks
+        if task and task not in tasks:
+            raise HTTPException(404, "The model has no such task.")
+        ids = [tasks[task].id, *tasks[task].ancestors] if task else []
+        facts = {"periods": trend(log, ids), "tasks": list(tasks)}
         return render("trend.html", **facts, task=task, run=run(request))
 
     @routes.get(f"/{LIBRARY}")

@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from filelock import FileLock, Timeout
-
 from histocl.base.errors import HistoclError, UsageError
 from histocl.base.progress import log
 from histocl.cases.log import INCOMING
@@ -45,7 +43,7 @@ def run_server(options: ServeOptions, say: Callable[..., None]) -> None:
         raise UsageError(f"{TOKEN} needs {_LEAST_LETTERS} ASCII characters or more.")
     with _listening(options.host, options.port) as listener:
         service = Service(options)
-        with _alone(service), working(service) as threads:
+        with service.log.alone(), working(service) as threads:
             tempfile.tempdir = str(options.cases / INCOMING)  # uploads may outgrow the system's
             app = make_app(service, token)
             host = f"[{options.host}]" if ":" in options.host else options.host
@@ -99,18 +97,6 @@ def working(service: "Service") -> Iterator[list[threading.Thread]]:
         for thread in threads:
             thread.join(_SECONDS_TO_STOP)
         service.log.database.close()
-
-
-@contextmanager
-def _alone(service: "Service") -> Iterator[None]:
-    folder = service.log.folder
-    try:
-        lock = FileLock(folder / ".lock").acquire(timeout=0)
-    except Timeout as error:
-        raise HistoclError(f"{folder}: another server is using this case log.") from error
-    with lock:
-        service.log.clear_incoming()
-        yield
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -55,8 +55,7 @@ class Service:
         manifest = self._model.folder.require()
         if manifest.recipe.inputs == "tiles":
             raise UsageError(f"{options.model} learned tiles, and a server answers slides.")
-        if options.task:
-            manifest.classes.require_task(options.task)
+        self._usual_task = _named(manifest, options.task).id if options.task else None
         self.current()
         self.log = CaseLog(options.cases, create=True)
 
@@ -79,9 +78,12 @@ class Service:
 
     def new_case(self, file_name: str, task: str = "", patient: str = "", site: str = "") -> Case:
         """A case that is not logged yet, and lacks its hash."""
-        if task := tidy_name(task) or self.options.task or "":
-            classes = self.current()[0].classes
-            task = classes.tasks[classes.require_task(task)]
+        if task := tidy_name(task):
+            task = _named(self.current()[0], task).name
+        elif self._usual_task:
+            tasks = self.current()[0].tasks.values()
+            if not (task := next((t.name for t in tasks if t.id == self._usual_task), "")):
+                raise ModelFault(f"The model no longer has the task {self.options.task}.")
         return Case(
             slide_id=slide_id(file_name),
             patient=tidy_value(patient),
@@ -91,7 +93,7 @@ class Service:
             draw=new_draw(),
         )
 
-    def submit(self, data: BinaryIO, file_name: str, *about: str) -> History:
+    def submit(self, data: BinaryIO, file_name: str, *about: str, copied_from: str = "") -> History:
         """Answer a feature file or queue a scan. ``about`` is as for `new_case`."""
         name = tidy_id(file_name).rpartition("/")[2]
         suffix, case = Path(name).suffix.lower(), self.new_case(name, *about)
@@ -99,7 +101,7 @@ class Service:
         with self.log.incoming() as folder:
             with (path := folder / (safe_name(case.slide_id) + suffix)).open("wb") as file:
                 shutil.copyfileobj(data, file)
-            case = replace(case, input_hash=hash_of([path]))
+            case = replace(case, input_hash=hash_of([path]), copied_from=copied_from)
             if has_features:
                 number = self.log.add(*self._answered(case, path))
             elif not self.log.same_as(case) and cases_in(self.log, "queued") >= MOST_WAITING:
@@ -138,7 +140,7 @@ class Service:
     def review(self, number: int, task: str, label: str | None, reviewer: str) -> History:
         """A ``label`` must be one that the task has, so that a slip makes no new class."""
         manifest = self.current()[0]
-        own = manifest.tasks[manifest.classes.tasks[manifest.classes.require_task(task)]]
+        own = _named(manifest, task)
         if not (reviewer := tidy_name(reviewer)):
             raise HistoclError("The review names no reviewer.")
         label = None if label is None else _checked(label, own)
@@ -149,7 +151,10 @@ class Service:
             low, high = answer.fields["low"], answer.fields["high"]
             return None if low is None or label is None else bool(low <= float(label) <= high)
 
-        about: dict[str, Any] = _about(own) | {"case_number": number, "reviewer": reviewer}
+        about: dict[str, Any] = _about(own, manifest) | {
+            "case_number": number,
+            "reviewer": reviewer,
+        }
         self.log.review(Review(label=label, **about), judge)
         return self.log.history(number)
 
@@ -170,7 +175,7 @@ class Service:
         fields |= {"slide_id": case.slide_id, "finding_share": found.finding_share}
         same = ("label", "value", "probability", "status", "decision", "version")
         return LoggedAnswer(
-            **_about(task),
+            **_about(task, manifest),
             **{name: fields[name] for name in same},
             model_hash=model_hash,
             told=bool(case.asked),
@@ -181,8 +186,13 @@ class Service:
         )
 
 
-def _about(task: Task) -> dict[str, Any]:
-    return {"task_id": task.id, "task": task.name, "task_group": task.group}
+def _named(manifest: Manifest, task: str) -> Task:
+    return manifest.tasks[manifest.classes.tasks[manifest.classes.require_task(task)]]
+
+
+def _about(task: Task, manifest: Manifest) -> dict[str, Any]:
+    first = next(each for each in manifest.tasks.values() if each.group == task.group)
+    return {"task_id": task.id, "task": task.name, "task_group": first.id}
 
 
 def _checked(label: str, task: Task) -> str:

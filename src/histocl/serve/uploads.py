@@ -14,7 +14,7 @@ from histocl.data.paths import PLAIN_SUFFIXES, SLIDE_SUFFIXES, UNSUPPORTED
 from histocl.serve.options import MOST_NUMBERS
 
 FEATURE_FILES = tuple(suffix for suffix in LAYOUTS if suffix != ".zarr")
-_IN_SEVERAL_FILES = (".mrxs", ".vms", ".vmu", ".dcm", ".zarr")  # some name the files to be read
+_IN_SEVERAL_FILES = (".mrxs", ".vms", ".vmu", ".dcm")  # some name the files to be read
 _PIECE = 2**20
 
 
@@ -32,7 +32,7 @@ def is_features(name: str, suffix: str) -> bool:
         raise Unsupported(f"{name}: such a slide is several files. Copy them into the inbox.")
     if suffix in PICKLE_SUFFIXES:
         raise Unsupported(f"{name}: a pickle is never run. Save it as .h5, .pt or .npz.")
-    if suffix in UNSUPPORTED:
+    if suffix in UNSUPPORTED and suffix != ".zarr":
         raise Unsupported(f"{name}: {UNSUPPORTED[suffix]} cannot be read. Convert it to OME-TIFF.")
     if suffix not in (*FEATURE_FILES, *SLIDE_SUFFIXES, *PLAIN_SUFFIXES):
         raise Unsupported(

@@ -13,9 +13,9 @@ from histocl.cases.records import Case
 from histocl.ops.intake.reader import InputReader
 from histocl.ops.options import PredictOptions
 from histocl.serve.inbox import scan_of
+from histocl.serve.options import MOST_TRIES
 from histocl.serve.service import FAULTS, Service
 
-_MOST_TRIES = 10  # a slide that kills the process must not do so for ever
 _SECONDS_AFTER_FAULT = 10
 
 
@@ -24,6 +24,7 @@ class Worker:
 
     def __init__(self, service: Service) -> None:
         self._service, self._log, self._model = service, service.log, service.open_model()
+        self._log.retry_failed(MOST_TRIES)  # the server may have other options now
 
     def run(self, stop: threading.Event) -> None:
         """Until ``stop`` and the service's ``queued`` are set."""
@@ -55,9 +56,9 @@ class Worker:
         return True
 
     def _extracted(self, case: Case, path: Path) -> Case:
-        if case.tries > _MOST_TRIES:
+        if case.tries > MOST_TRIES:
             raise HistoclError(
-                f"{case.slide_id}: the work on it was cut short {_MOST_TRIES} times. The server may"
+                f"{case.slide_id}: the work on it was cut short {MOST_TRIES} times. The server may"
                 " lack memory or disk space. Send it again once that is mended."
             )
         gone = HistoclError(f"{case.slide_id}: its file has changed or gone before it was read.")

@@ -40,7 +40,7 @@ function offerVerdicts(row) {
   keys = new Map([["n", () => step(1)], ["p", () => step(-1)], ["escape", () => dialog.close()]]);
   keys.set("arrowright", keys.get("n")).set("arrowleft", keys.get("p"));
   const button = (text, key, label) => {
-    const onclick = () => judge(task, label);
+    const onclick = () => judge(label === null ? (row.review?.task ?? task) : task, label);
     if (key) keys.set(key.toLowerCase(), onclick);
     const ariaPressed = row.review?.task === task && row.review.label === label;
     return make("button", { onclick, ariaPressed }, `${text} `, key ? make("kbd", {}, key) : "");
@@ -57,8 +57,11 @@ function offerVerdicts(row) {
   const others = [...labelsOf].flatMap(([other, own]) => (other === task ? [] : own.map((label) => [other, label])));
   if (others.length) {
     const options = others.map((pair) => new Option(pair.join(": ")));
-    const onchange = ({ target }) => target.selectedIndex && judge(...others[target.selectedIndex - 1]);
-    offered.push(make("select", { onchange, ariaLabel: "Another task" }, new Option("Another task…"), ...options));
+    // A list changes under any key that is typed into it, so a choice there saves nothing yet.
+    const save = make("button", { hidden: true, onclick: () => judge(...others[list.selectedIndex - 1]) }, "Save");
+    const onchange = () => (save.hidden = !list.selectedIndex);
+    const list = make("select", { onchange, ariaLabel: "Another task" }, new Option("Another task…"), ...options);
+    offered.push(list, save);
   }
   byId("verdicts").replaceChildren(make("strong", {}, `${task ?? row.task}:`), ...offered);
 }
