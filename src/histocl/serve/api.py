@@ -96,6 +96,12 @@ class Cases(BaseModel):
     next: str | None = Field(description="The address of the next page.")
 
 
+class Refusal(BaseModel):
+    """What was wrong, and the remedy."""
+
+    detail: str
+
+
 class Paging(BaseModel, extra="forbid"):
     """Which cases to list."""
 
@@ -107,7 +113,11 @@ class Paging(BaseModel, extra="forbid"):
 def api_routes(service: Service) -> APIRouter:
     """All under /api."""
     # The guard has checked the token. This only shows it in the documentation.
-    routes = APIRouter(prefix="/api", dependencies=[Depends(HTTPBearer(auto_error=False))])
+    routes = APIRouter(
+        prefix="/api",
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
+        responses={"4XX": {"model": Refusal, "description": "Refused, and nothing was changed."}},
+    )
     folder, reading = service.open_model().folder, threading.Lock()
 
     @routes.get("/model")
