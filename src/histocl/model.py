@@ -19,8 +19,8 @@ from histocl.ops.opened import OpenModel
 from histocl.ops.options import (
     Checks,
     EmbedOptions,
+    EraseOptions,
     EvaluateOptions,
-    InputOptions,
     LearnOptions,
     PredictOptions,
     SwitchOptions,
@@ -251,6 +251,7 @@ class Model:
         skip_missing: bool = False,
         dry_run: bool = False,
         cases: PathLike | None = None,
+        check_on: CheckTables | None = None,
     ) -> Forgetting:
         """Remove a patient, or several, from every version's replay memory and reports.
 
@@ -259,21 +260,28 @@ class Model:
         that carry them are deleted. That needs those tasks' ``features``, which are by default
         sought where they were. With ``skip_missing``, the patient's own are enough: they are
         subtracted, and networks are taught again from the features that remain. A ``dry_run`` only
-        says what would happen. ``cases`` is a server's case log, from which they are erased too. If
-        the work is cut short, the same call finishes it.
+        says what would happen. ``cases`` is a server's case log, from which they go too. The report
+        scores the tables in ``check_on``, whose features lie beside them. If the work is cut short,
+        the same call finishes it.
         """
-        patients, inputs = as_list(case), InputOptions(features=features, encoder=encoder)
+        options = EraseOptions(
+            features=features,
+            encoder=encoder,
+            skip_missing=skip_missing,
+            dry_run=dry_run,
+            cases=cases,
+            check_on=check_on,
+        )
         if erase:
             from histocl.ops.case_erasure import erase_everywhere
 
-            log = None if cases is None else Path(cases)
-            return erase_everywhere(self._open, log, patients, inputs, skip_missing, dry_run)
-        if features is not None or encoder or skip_missing or dry_run or cases:
+            return erase_everywhere(self._open, as_list(case), options)
+        if any(each is not None and each is not False for each in vars(options).values()):
             raise UsageError(
-                "`features=`, `encoder=`, `cases=`, `skip_missing=True` and `dry_run=True` go with"
-                " `erase=True`."
+                "`features=`, `encoder=`, `cases=`, `check_on=`, `skip_missing=True` and"
+                " `dry_run=True` go with `erase=True`."
             )
-        return forgetting.forget(self._open.folder, patients)
+        return forgetting.forget(self._open.folder, as_list(case))
 
     def export(
         self,

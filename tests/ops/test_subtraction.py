@@ -203,3 +203,15 @@ def test_a_record_that_a_correction_answered_again_is_not_taken_for_an_earlier_o
         return [row.level for row in model._open.folder.require().tasks["lung"].record]
 
     assert record(1) == pytest.approx(record(-1), abs=1)
+
+
+def test_an_erasures_report_scores_test_tables_without_the_patient(model, cohort, run):
+    rows = [
+        row | {"case_id": "p-lung-0-12"} if row["slide_id"] == "lung-0-13" else row
+        for row in cohort.of("lung")
+    ]
+    words = ["--case", "p-lung-0-00", "--case", "p-lung-0-12", "--features", cohort.features]
+    done = run("forget", model, *words, "--erase", "--check-on", cohort.write(rows))
+    (scores,) = histocl.info(model)["report"]["scores"]
+    assert (done.code, scores["count"]) == (0, 6)
+    assert scores["task_il"]["balanced_accuracy"]["before"]["value"] == 1

@@ -235,12 +235,15 @@ def rename(model: Path, **options: Any) -> None:
     o.MOVED_ENCODER,
     flag("skip_missing", "Erase although other patients' features are gone."),
     option("cases", Path, "DIR", "A server's case log, to erase them from it too."),
+    o.CHECKS[0],
     flag("dry_run", "Only say what --erase would do."),
 )
 def forget(case: list[str], **options: Any) -> None:
     """Erase a patient with --erase; without it, only remove their examples from a replay memory."""
     if options["erase"]:
-        show_erasure(histocl.forget(case=case, **options), options["dry_run"])
+        show_erasure(result := histocl.forget(case=case, **options), options["dry_run"])
+        if result.version and options["check_on"]:
+            show_learning(options["model"], [result.version])
         return
     for each in case:
         show_forgetting(histocl.forget(case=each, **options))

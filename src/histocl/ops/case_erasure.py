@@ -14,19 +14,15 @@ from histocl.data.tables.rows import tidy_name
 from histocl.ops.erasure import erase
 from histocl.ops.forgetting import Forgetting, UnknownPatient, finding
 from histocl.ops.opened import OpenModel
-from histocl.ops.options import InputOptions
+from histocl.ops.options import EraseOptions
 from histocl.store.task import Entry
 
 
 def erase_everywhere(
-    model: OpenModel,
-    folder: Path | None,
-    patients: Sequence[str],
-    inputs: InputOptions,
-    skip_missing: bool,
-    dry_run: bool,
+    model: OpenModel, patients: Sequence[str], options: EraseOptions
 ) -> Forgetting:
-    """The log is in the ``folder``. Either may lack a slide's patient, so features link the two."""
+    """The model or the log may lack a slide's patient, so features link the two."""
+    folder = None if options.cases is None else Path(options.cases)
     updates = [u for task in model.folder.require().tasks.values() for u in task.updates]
     sources = {Path(update.source).parent for update in updates if update.source}
     for other in sorted(filter(is_case_log, sources - {folder and folder.absolute()})):
@@ -36,7 +32,7 @@ def erase_everywhere(
             other,
         )
     if folder is None:
-        return erase(model, patients, inputs, skip_missing, dry_run)
+        return erase(model, patients, options)
     with CaseLog(folder) as log:
         cases, entries = log.cases(), _entries(model)
         in_model, theirs = _find(model, patients, cases, entries)
@@ -45,8 +41,8 @@ def erase_everywhere(
             case=", ".join(patients), removed={}, trained=[], validated=[], untouched=[]
         )
         if in_model:
-            result = erase(model, in_model, inputs, skip_missing, dry_run)
-        if not dry_run:
+            result = erase(model, in_model, options)
+        if not options.dry_run:
             log.erase(theirs)
     paths = (path for case in theirs for path in (case.stamp and case.slide, case.copied_from))
     in_inbox = sorted({path for path in paths if path and Path(path).exists()})

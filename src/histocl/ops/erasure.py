@@ -8,23 +8,21 @@ from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
 from histocl.ops.forgetting import Forgetting, Patients, drop_from_report, finding
 from histocl.ops.opened import OpenModel
-from histocl.ops.options import Checks, InputOptions
+from histocl.ops.options import Checks, EraseOptions
 from histocl.ops.repair import store_change
 from histocl.ops.reteaching import Reteaching
 from histocl.store.manifest import Manifest
 from histocl.store.task import Task, UpdateRecord, in_order
 
 
-def erase(
-    model: OpenModel, cases: Sequence[str], inputs: InputOptions, skip_missing: bool, dry_run: bool
-) -> Forgetting:
+def erase(model: OpenModel, cases: Sequence[str], options: EraseOptions) -> Forgetting:
     """Nothing is deleted until a version without the patients is current, so a kill loses none."""
     folder = model.folder
     with finding(folder, cases) as found:
         before, current = found.roles(found.versions), folder.require()
         carrying = sorted([*before.trained, *before.validated])
         _refuse_loss(current, found, carrying)
-        work = Reteaching(model, current, found, inputs, skip_missing)
+        work = Reteaching(model, current, found, options, options.skip_missing)
         needed = defaultdict[str, set[str]](set)
         for step in work.steps:
             needed[step.source.where].update(row.id for row in step.plan.rows)
@@ -37,14 +35,17 @@ def erase(
         )
         _announce(result, work.notes + work.costs)
         work.require_inputs()
-        if dry_run:
+        if options.dry_run:
             return result
         if work.names:
             trainer = work.run(folder.next_number())
             trainer.know(map(found.without_test_rows, trainer.tasks.values()))
             names = ", ".join(work.names)
-            version = store_change(model, current, trainer, "erase", names, Checks(), work.costs)
+            checks = Checks(options.check_on, erased=[case for _, case in found.theirs])
+            version = store_change(model, current, trainer, "erase", names, checks, work.costs)
             result = replace(result, version=version)
+        elif options.check_on:
+            log.warning("No task is taught again, so `check_on=` has nothing to compare.")
         _clear(model, found, carrying)
         after = found.roles([folder.require(number) for number in folder.numbers()])
     removed = {v.version: ids for v in found.versions if (ids := found.kept_in(v))}

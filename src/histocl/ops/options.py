@@ -125,10 +125,24 @@ class ThresholdOptions:
 
 @dataclass(frozen=True)
 class Checks:
-    """The tables on which a repair's report scores the model, and their features."""
+    """The tables on which a repair's report scores the model, and their features.
+
+    It leaves out the patients who are being ``erased``.
+    """
 
     check_on: CheckTables | None = None
     features: Features | None = None
+    erased: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EraseOptions(InputOptions):
+    """Of `forget` with ``erase``."""
+
+    skip_missing: bool = False
+    dry_run: bool = False
+    cases: PathLike | None = None
+    check_on: CheckTables | None = None
 
 
 @dataclass(frozen=True)

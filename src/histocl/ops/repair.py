@@ -217,10 +217,9 @@ def _compare(
 ) -> Report:
     if checks.features is not None and not named_tables(checks.check_on):
         raise UsageError("`features=` is for the tables of `check_on=`. Name one, or leave it out.")
-    sets, inputs = (
-        EvalSets(old.tasks, tasks, Consent(model.folder.head())),
-        InputOptions(features=checks.features),
-    )
+    head, inputs = model.folder.head(), InputOptions(features=checks.features)
+    head = head.model_copy(update={"forgotten": [*head.forgotten, *checks.erased]})
+    sets = EvalSets(old.tasks, tasks, Consent(head))
     sets.add_tables(checks.check_on, lambda table: Cohort(table, inputs, model, old))
     return Comparison(sets.sets, before, gate=None).after(after)
 
