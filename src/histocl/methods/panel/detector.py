@@ -18,7 +18,7 @@ from histocl.data.features.coords import TileCoords
 from histocl.methods.learner import Tensors, take
 
 _GUMBEL_95 = 1.87  # standard deviations above the mean, where 5% of maxima lie
-_LEAST_NORMALS = 4  # with fewer patients, Student's t has no variance
+_LEAST_NORMALS = 4  # patients; fewer say too little of the spread
 _LEAST_NEIGHBOURS = 4
 _NORMAL_LOG_ODDS = -3.0  # of the mean normal slide
 _MOST_EXTRA_ERROR = 0.1  # of balanced accuracy on the taught slides; beyond it, a class is diffuse
@@ -159,7 +159,7 @@ class Detector:
         if count < _LEAST_NORMALS - 1e-6 or not found:
             return math.nan
         mean = total / count
-        variance = (squares / count - mean**2).clamp(min=1e-6) * (count + 1) / (count - 3)
+        variance = (squares / count - mean**2).clamp(min=1e-6) * (count + 1) / (count - 1)
         return float(max(mean + _GUMBEL_95 * variance.sqrt(), (mean + typical / found) / 2))
 
     def log_odds(self, measures: Tensor) -> Tensor:
