@@ -23,6 +23,12 @@ def _same_random_numbers():
 
 
 @pytest.fixture
+def one_minute(monkeypatch):
+    """Heatmaps' pages name their time, which would tell two runs apart."""
+    monkeypatch.setattr("histocl.ops.heatmaps.now", lambda: "2026-01-01T00:00:00+00:00")
+
+
+@pytest.fixture
 def cohort(tmp_path):
     return Cohort(tmp_path / "cohort")
 

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import tempfile
 from contextlib import contextmanager
 
 import pytest
@@ -31,6 +32,7 @@ def sound_calls(encoder):
         "learn": {"model": "model", **table, "--skip-learned": None},
         "predict": {"model": "model", "inputs": "features/lung-0-00.h5"},
         "evaluate": {"model": "model", **table},
+        "serve": {"model": "model", "--cases": "new", "--port": "0"},
         "info": {"model": "model"},
         "rollback": {"model": "model", "version": "1", "--task": "lung"},
         "threshold": {"model": "model", "task": "lung", "--positive": "adenocarcinoma"},
@@ -110,6 +112,8 @@ def lab(tmp_path_factory):
 def test_every_path_and_number_may_be_wrong(name, lab, run, encoder, monkeypatch, undrawn):
     monkeypatch.chdir(lab)
     monkeypatch.setattr("histocl.cli.demo._draw_cohort", lambda *_, **__: sys.exit(0))
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    monkeypatch.setattr("tempfile.tempdir", tempfile.tempdir)  # which a server changes
     sound, faults, ours = sound_calls(encoder)[name], [], set(os.listdir())  # noqa: PTH208
     for parameter in COMMANDS[name].params:
         key = parameter.opts[0] if parameter.param_type_name == "option" else parameter.name

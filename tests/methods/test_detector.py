@@ -104,7 +104,7 @@ def test_it_holds_through_updates_a_merge_and_an_export(tmp_path):
     histocl.export(tmp_path / "both", tmp_path / "out")
     for model in (first, histocl.Model(tmp_path / "out")):
         assert called(model, 3) >= 0.85
-        assert called(model, 0) <= 0.1
+        assert called(model, 0, count=200) <= 0.1
 
 
 def test_where_lesions_fill_most_of_a_slide_the_normal_class_must_be_named():
@@ -162,4 +162,4 @@ def test_a_tiles_score_and_a_slides_strength_by_hand():
     # The median of 2 is taken off up to 1, and it stands in for a missing neighbour.
     assert scores[ALONE].tolist() == [1, 1, 1, 1, 9, 1, 1, 1, 1]
     assert scores[AMONG_NEIGHBOURS].tolist() == [1.5] * 4 + [5] + [1.5] * 4
-    assert found.measure(scores)[:, 0].tolist() == pytest.approx([11 / 3, 8 / 3])
+    assert found.measure(scores)[:, 0].tolist() == [9, 5]

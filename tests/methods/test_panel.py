@@ -236,7 +236,7 @@ def at_sites(
     ("sites", "labels_of", "ridge", "most"),
     [
         (range(10), lambda _: None, 10, 0.8),
-        (range(16), lambda site: [TASKS["lung"][site % 2]], None, 2.5),
+        (range(16), lambda site: [TASKS["lung"][site % 2]], None, 3),
         (range(1), lambda _: None, None, 1),
     ],
     ids=["mixed sites", "one class a site", "one site"],

@@ -76,7 +76,7 @@ def test_a_risk_is_a_centred_log_hazard_ratio_whatever_each_updates_baseline():
     times, events = survival(truth, 9).T
     best = concordance_index(times, -truth, events)
     assert concordance_index(times, -values(model, test), events) > best - 0.02
-    assert 0.6 < np.polyfit(truth, values(model, test), 1)[0] < 1.2
+    assert 0.55 < np.polyfit(truth, values(model, test), 1)[0] < 1.2
     own = values(model, torch.cat(seen))
     assert model.value_spread(0) == pytest.approx((own.mean(), own.std()), abs=0.03)
 

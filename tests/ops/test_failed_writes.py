@@ -142,7 +142,7 @@ def is_temporary(path):
     return str(path).endswith(".partial")
 
 
-@pytest.mark.usefixtures("undrawn")
+@pytest.mark.usefixtures("undrawn", "one_minute")
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_command_is_finished_by_running_it_again(name, given, tmp_path, monkeypatch):
     (start, root), (model, call) = (tmp_path / "start", tmp_path / "root"), WRITERS[name]

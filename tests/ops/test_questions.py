@@ -187,7 +187,8 @@ def test_an_operating_point_holds_on_its_validation_rows_and_stays_with_the_task
     assert (own["ppv"], own["npv"]) == (truth[called].mean(), 1)
     teach(wide("bb", 80), model=model)
     point = model.info()["tasks"]["default"]["operating_point"]
-    assert (point["wanted"], point["threshold"] != threshold) == (0.93, True)
+    assert point["wanted"] == 0.93
+    assert point["patients"] > found["operating_point"]["patients"]
 
 
 def test_a_second_question_in_the_same_column_is_not_scored_as_the_first():

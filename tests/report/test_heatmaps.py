@@ -76,6 +76,7 @@ def test_the_picture_and_the_overlay_mark_the_lesion_of_an_unseen_slide(models, 
         assert found.tile_scores.mean() == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.usefixtures("one_minute")
 def test_features_alone_get_a_blank_ground_and_with_their_slide_its_thumbnail(models, tmp_path):
     bag, slide = models / "features/5.h5", models / "s/5.tiff"
     for name, inputs in {"bag": [bag], "both": [bag, slide], "slide": [slide]}.items():

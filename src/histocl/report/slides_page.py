@@ -151,7 +151,8 @@ def _row(card: Card, answer: Mapping[str, Any]) -> ListRow:
 
 def overlay_script(overlay: Path) -> str:
     """The overlay's file, packed. A page on disk can neither download a file nor fetch one."""
-    with overlay.open("rb") as file, gzip.open(packed := io.BytesIO(), "wb", 3) as packing:
+    packed = io.BytesIO()
+    with overlay.open("rb") as file, gzip.GzipFile(None, "wb", 3, packed, mtime=0) as packing:
         shutil.copyfileobj(file, packing)
     text = base64.b64encode(packed.getvalue()).decode()
     return f'// A copy {MARK}.\nwindow.packedOverlay = "{text}";\n'

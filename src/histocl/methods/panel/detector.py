@@ -23,7 +23,7 @@ _LEAST_NEIGHBOURS = 4
 _NORMAL_LOG_ODDS = -3.0  # of the mean normal slide
 _MOST_EXTRA_ERROR = 0.1  # of balanced accuracy on the taught slides; beyond it, a class is diffuse
 _FOCAL = 0.25  # the most that the bulk of the tiles may differ, as a share of the top's difference
-_PART_OF_FINDING = 2 / 3  # of the cut
+_PART_OF_FINDING = 0.6  # of the cut
 
 LEAST_TILES = 16
 """A shorter bag has no bulk from which a few tiles could stand out."""

@@ -37,7 +37,7 @@ class GradeTask(ClassTask):
         whole.counts, whole.means = sums.counts.sum()[None], centre[None]
         whole.scatter += sums.scatter
         whole.widen((sums.means - centre) * sums.counts.sqrt()[:, None])
-        cross = (shares * steps) @ (sums.means - centre)
+        cross = (shares * steps / (shares @ steps**2).sqrt()) @ (sums.means - centre)
         sites = self.across_sites()[1] * SITE_SHARE**0.5
         weights = ridge_regression(whole, cross, sites, self.settings.triage.task_ridge)
         means, within = (sums.means - centre) @ weights, sum(self._spreads(weights))

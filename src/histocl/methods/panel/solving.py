@@ -153,12 +153,18 @@ def _discriminant(
 def ridge_regression(
     sums: ClassStatistics, cross: Tensor, sites: Tensor, ridge: float | None
 ) -> Tensor:
-    """``[F]`` weights for a response that has this ``[F]`` covariance with the units."""
+    """``[F]`` weights for a response of variance 1 and ``[F]`` covariance with the units.
+
+    The summaries count by the ratio of their signal to their noise. In a plain average, one that
+    knows nothing would pull every answer towards the mean.
+    """
     views = len(sums.scatter)
-    weights, used = torch.zeros_like(cross).view(views, -1), 0
+    weights, ratios = torch.zeros_like(cross).view(views, -1), cross.new_zeros(views)
     parts = zip(sums.covariance(), cross[None].chunk(views, 1), sites.chunk(views, 1), strict=True)
     for view, (covariance, own, offsets) in enumerate(parts):
         if (scale := float(covariance.diagonal().mean())) > _ROUNDING:
-            weights[view] = _Ridged(covariance, scale, ridge, sums.total).solve(own, offsets)[:, 0]
-            used += 1
-    return weights.flatten() / max(1, used)
+            ridged = _Ridged(covariance, scale, ridge, sums.total)
+            weights[view] = (found := ridged.solve(own, offsets))[:, 0]
+            noise = (1 - own[0] @ weights[view]).clamp(min=_ROUNDING)
+            ratios[view] = (ridged.of_scores(found)[0, 0].clamp(min=0) / noise).sqrt()
+    return (weights * (ratios / ratios.sum().clamp(min=1e-300))[:, None]).flatten()

@@ -185,7 +185,9 @@ class ValueTask(TaskPanel):
         self.mean = float(sums.mean)
         if sums.squares > 0:
             sites, ridge = self.across_sites()[1] * SITE_SHARE**0.5, self.settings.triage.task_ridge
-            self._weights = ridge_regression(self.sums, sums.cross / sums.weight, sites, ridge)
+            scale = (sums.squares * self.sums.total).sqrt() / sums.weight
+            cross = sums.cross / sums.weight / scale
+            self._weights = scale * ridge_regression(self.sums, cross, sites, ridge)
         self._set_spread()
 
     def _set_spread(self) -> None:

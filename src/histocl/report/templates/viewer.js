@@ -140,6 +140,12 @@ function choose(tile) {
   draw();
 }
 
+function goTo(tile) {
+  const side = data.side;
+  choose(tile);
+  viewport.fitBounds(new OpenSeadragon.Rect(data.x[tile] - side / 2, data.y[tile] - side / 2, 2 * side, 2 * side));
+}
+
 function show(number) {
   map = data.maps[number];
   map.rising ??= Uint32Array.from(map.inks.keys()).sort((a, b) => map.inks[a] - map.inks[b]);
@@ -153,11 +159,7 @@ function show(number) {
 
 for (const input of switches) input.onchange = () => show(Number(input.value));
 for (const button of document.querySelectorAll(".tiles button")) {
-  button.onclick = () => {
-    const [tile, side] = [Number(button.value), data.side];
-    choose(tile);
-    viewport.fitBounds(new OpenSeadragon.Rect(data.x[tile] - side / 2, data.y[tile] - side / 2, 2 * side, 2 * side));
-  };
+  button.onclick = () => goTo(Number(button.value));
 }
 byId("opacity").oninput = draw;
 byId("closer").onclick = () => viewport.zoomBy(2).applyConstraints();
@@ -175,7 +177,10 @@ for (const link of data.overlayScript ? document.querySelectorAll(".overlay-link
   link.onclick = saveOverlay;
 }
 viewer.addHandler("update-viewport", draw);
-viewer.addHandler("open", () => data.pyramid && addPyramid(data.pyramid));
+viewer.addHandler("open", () => {
+  if (data.pyramid) addPyramid(data.pyramid);
+  if (chosen !== undefined) goTo(chosen); // it was clicked while the picture was loading
+});
 // The overlay is drawn upright, so the keys that turn or mirror the slide are switched off.
 viewer.addHandler("canvas-key", (event) => {
   event.preventDefaultAction = ["KeyR", "KeyF"].includes(event.originalEvent.code);
