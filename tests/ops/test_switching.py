@@ -59,8 +59,8 @@ def test_a_stronger_encoder_beats_its_teacher_and_the_teachers_answers_are_no_tr
 @pytest.mark.parametrize("labelled", [False, True])
 def test_a_weaker_encoder_is_called_worse(strong, labelled):
     table = BRIDGE.frame if labelled else None
-    new = strong.switch_encoder(old=BRIDGE.bags, new=weak(BRIDGE.bags), table=table)
-    assert accuracy(new, weak(TEST.bags)) < accuracy(strong, TEST.bags) - 0.05
+    new = strong.switch_encoder(old=BRIDGE.bags, new=weak(BRIDGE.bags, 2), table=table)
+    assert accuracy(new, weak(TEST.bags, 2)) < accuracy(strong, TEST.bags) - 0.05
     report = new.info()["report"]
     assert all(own["worse"] and "worse" in own["verdict"] for own in report["bridge"].values())
     assert new.info()["tasks"]["lung"]["record"]["count"] == 80 * labelled

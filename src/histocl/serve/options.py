@@ -1,5 +1,6 @@
 """The arguments of `serve`, and its fixed limits."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,7 @@ class ServeOptions:
         if not 0 <= self.port < 2**16:
             raise UsageError(f"`port=` is {self.port}. Give a number from 0 to 65535.")
         folders = {"the model": self.model, "`cases=`": self.cases, "`inbox=`": self.inbox}
-        named = {name: path.resolve() for name, path in folders.items() if path}
+        named = {name: Path(os.path.realpath(path)) for name, path in folders.items() if path}
         for outer, inner in ((a, b) for a in named for b in named if a != b):
             if named[inner].is_relative_to(named[outer]):
                 raise UsageError(f"The folder of {inner} lies in that of {outer}. Name another.")
