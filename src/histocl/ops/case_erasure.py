@@ -89,7 +89,8 @@ def _known_to_the_model(
     keys, head = set(map(spelling_key, patients)), model.folder.head()
     own = [entry for entry in entries if spelling_key(entry.case) in keys]
     hashes, ids = {each for entry in own for each in entry.hashes}, {entry.id for entry in own}
-    hashed, theirs, doubtful = {entry.id for entry in own if entry.hashes}, [], []
+    hashed = {entry.id for entry in own if entry.hashes}
+    theirs, doubtful = list[Case](), list[Case]()
     for case in (case for case in cases if case not in found):
         if case.hashes & hashes or (patients and head.has_erased_input(*case.hashes)):
             theirs.append(case)

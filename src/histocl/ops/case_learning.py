@@ -159,8 +159,8 @@ class CaseLearning:
                 self._left_out["test"].append(case.name)
             else:
                 self._new.append(_Label(review, case, task, row))
-        for case in map(logged.get, cases.once_learned(task.id)):
-            if case and case.content not in latest and case.hashes & ledger.keys():
+        for case in (logged[n] for n in cases.once_learned(task.id) & logged.keys()):
+            if case.content not in latest and case.hashes & ledger.keys():
                 self._left_out["withdrawn"].append(case.name)
 
     def _sort_learned(self, label: _Label, entry: Entry) -> None:
