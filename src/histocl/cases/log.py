@@ -266,8 +266,9 @@ class CaseLog:
 
     def _store(self, db: sqlite3.Connection, case: Case, answers: Sequence[LoggedAnswer]) -> None:
         case = replace(case, state="answered", error="") if answers else case
-        names = ", ".join(f"{name} = :{name}" for name in _columns(case))
-        db.execute(f"UPDATE cases SET {names} WHERE id = :id", _columns(case))
+        columns = _columns(case)
+        names = ", ".join(f"{name} = :{name}" for name in columns)
+        db.execute(f"UPDATE cases SET {names} WHERE id = :id", columns)
         found = _history(db, case.id)
         given = {(a.task_id, a.model_hash, a.version, a.told) for a in found.latest}
         if all((a.task_id, a.model_hash, a.version, a.told) in given for a in answers):

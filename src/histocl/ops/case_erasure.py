@@ -12,7 +12,7 @@ from histocl.cases.records import Case, patients_of
 from histocl.data.classes import spelling_key
 from histocl.data.tables.rows import tidy_name
 from histocl.ops.erasure import erase
-from histocl.ops.forgetting import Forgetting, UnknownPatient, finding
+from histocl.ops.forgetting import Forgetting, UnknownPatient, finding, updates_of
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import EraseOptions
 from histocl.store.task import Entry
@@ -107,5 +107,4 @@ def _known_to_the_model(
 
 def _entries(model: OpenModel) -> set[Entry]:
     versions = map(model.folder.require, model.folder.numbers())
-    updates = {id(u): u for v in versions for task in v.tasks.values() for u in task.updates}
-    return {entry for update in updates.values() for entry in update.ledger}
+    return {entry for update in updates_of(versions) for entry in update.ledger}

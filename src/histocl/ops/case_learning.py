@@ -105,8 +105,7 @@ class CaseLearning:
     def _plan(self, cases: CaseLog, may_rename: bool) -> None:
         current = self.model.folder.require()
         self.model.refuse_export(current)
-        names = map(current.classes.require_task, as_list(self.options.tasks))
-        wanted = {current.classes.tasks[number] for number in names} or {*current.tasks}
+        wanted = {current.task(name).name for name in as_list(self.options.tasks)} or current.tasks
         self._new, self._changed, self._same = list[_Label](), list[_Label](), list[_Label]()
         self._left_out: dict[str, list[str]] = defaultdict(list)
         logged = {case.id: case for case in cases.cases()}

@@ -103,7 +103,7 @@ class Patients:
     def hashes(self, case: str) -> set[str]:
         """Those of one patient's inputs, and of the updates that learned from them."""
         theirs, found, others = _rows_of([case], self.theirs, self.versions), set(), set()
-        for update in _updates(self.versions):
+        for update in updates_of(self.versions):
             for entry in update.entries("train", "val"):
                 if entry.identity in theirs:
                     found |= {*entry.hashes, update.inputs_hash}
@@ -118,7 +118,7 @@ class Patients:
         return update.anonymous or (nameless and not named_as_slides)
 
 
-def _updates(versions: Iterable[Manifest]) -> Iterable[UpdateRecord]:
+def updates_of(versions: Iterable[Manifest]) -> Iterable[UpdateRecord]:
     """Once each, where versions share the very object."""
     return {id(u): u for v in versions for task in v.tasks.values() for u in task.updates}.values()
 
@@ -135,7 +135,7 @@ def finding(folder: ModelFolder, cases: Sequence[str]) -> Iterator[Patients]:
     with folder.files.locked():
         try:
             versions = [folder.require(number) for number in folder.numbers()]
-            met = {entry.identity for update in _updates(versions) for entry in update.ledger}
+            met = {entry.identity for update in updates_of(versions) for entry in update.ledger}
             met |= {pair for v in versions for pair in v.kept}
             reports = filter(None, (folder.report(v.version) for v in versions))
             met |= {(c["id"], c["case_id"]) for report in reports for c in report["changed"]}
@@ -153,7 +153,7 @@ def _rows_of(
     Hospitals may number their slides alike, so an id with other features is another slide.
     """
     digests = defaultdict[Identity, set[str]](set)
-    for entry in (e for update in _updates(versions) for e in update.entries("train", "val")):
+    for entry in (e for update in updates_of(versions) for e in update.entries("train", "val")):
         digests[entry.identity] |= {entry.digest} - {""}
     keys, slides = set(map(spelling_key, cases)), defaultdict[str, set[str]](set)
     own = {pair for pair in met if spelling_key(pair[1]) in keys}
@@ -216,7 +216,7 @@ def _spelled(case: str, met: set[tuple[str, str]], folder: ModelFolder) -> str:
     if owners := sorted({owner for key, owner in met if key == slide_name(case)}):
         raise UnknownPatient(f"{case} is a slide. Name its patient: {listing(owners)}.")
     such = f" Its patients have ids such as {listing(known, 3)}." if known else ""
-    if any(update.anonymous for update in _updates([folder.require()])):
+    if any(update.anonymous for update in updates_of([folder.require()])):
         such += " Merged exports name no patient: erase at the hospital, export, and merge again."
     raise UnknownPatient(
         f"No version of {folder.path} has met a patient '{case}', so there is nothing to"

@@ -93,7 +93,8 @@ def _by_labels(pairs: Pairs, classes: Classes) -> tuple[bool | None, str]:
 def _by_disagreement(pairs: Pairs, record: Sequence[Answered]) -> tuple[bool | None, str]:
     """A flawless model would disagree with the old one just where that is wrong.
 
-    A student copies many of its teacher's errors, so one that is as good disagrees far less.
+    A student copies many of its teacher's errors, so a better one disagrees less than that. One
+    that is as good, on unlike features, may disagree more.
     """
     if patients_in([old for old, _ in pairs]) < _LEAST_PATIENTS:
         return _UNKNOWN

@@ -124,7 +124,7 @@ def api_routes(service: Service) -> APIRouter:
     def model() -> dict[str, Any]:
         """What `histocl info --json` prints, without the ids of slides and patients."""
         with reading:
-            return _without_ids(info(folder, service.current()[0].version))
+            return _without_ids(info(folder, service.current().version))
 
     @routes.post(
         "/cases",

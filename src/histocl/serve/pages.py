@@ -40,13 +40,13 @@ def page_routes(service: Service) -> APIRouter:
     views, log = Views(service), service.log
 
     def run(request: Request) -> Run:
-        manifest, model_hash = service.current()
+        manifest = service.current()
         return Run(
             manifest.version,
             "",
             dict(manifest.classes.targets),
             model=service.options.model.resolve().name,
-            model_hash=model_hash,
+            model_hash=manifest.hash,
             created=now(),
             choices=review_choices(manifest),
             nonce=request.state.nonce,
@@ -63,13 +63,13 @@ def page_routes(service: Service) -> APIRouter:
 
     @routes.get("/rows")
     def rows(request: Request, choices: Annotated[Choices, Query()]) -> Response:
-        found, tasks = listed(log, choices), service.current()[0].tasks
+        found, tasks = listed(log, choices), service.current().tasks
         page = render("rows.html", rows=[_row(r, tasks) for r in found.rows], run=run(request))
         return HTMLResponse(page, headers={"Found": str(found.found), "Total": str(found.total)})
 
     @routes.get("/trend")
     def trend_page(request: Request, task: str = "") -> str:
-        tasks = service.current()[0].tasks
+        tasks = service.current().tasks
         if task and task not in tasks:
             raise HTTPException(404, "The model has no such task.")
         ids = [tasks[task].id, *tasks[task].ancestors] if task else []

@@ -48,7 +48,7 @@ def run_server(options: ServeOptions, say: Callable[..., None]) -> None:
             app = make_app(service, token)
             host = f"[{options.host}]" if ":" in options.host else options.host
             address = f"http://{host}:{listener.getsockname()[1]}/"
-            say(f"Serving version {service.current()[0].version} of {options.model} at {address}")
+            say(f"Serving version {service.current().version} of {options.model} at {address}")
             if given:
                 say(f"The token is that of {TOKEN}.")
             else:

@@ -18,7 +18,7 @@ from histocl.data.features.bags import read_bag
 from histocl.data.features.index import holds_all_slides
 from histocl.data.features.summary import summarise
 from histocl.data.paths import slide_id
-from histocl.data.tables.rows import parse_number, tidy_id, tidy_name, tidy_value
+from histocl.data.tables.rows import LARGEST, parse_number, tidy_id, tidy_name, tidy_value
 from histocl.ops.intake.compatibility import remembered_key
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import PredictOptions
@@ -29,8 +29,6 @@ from histocl.serve.uploads import hash_of, is_features, require_one_bag
 from histocl.store.files import ChangedMeanwhile
 from histocl.store.manifest import Manifest
 from histocl.store.task import Task
-
-_LARGEST = 1e15
 
 
 class QueueFull(HistoclError):
@@ -51,11 +49,10 @@ class Service:
     def __init__(self, options: ServeOptions) -> None:
         self.options, self.queued = options, threading.Event()
         self._model, self._answering = self.open_model(), threading.RLock()
-        self._hash: tuple[Manifest, str] | None = None
         manifest = self._model.folder.require()
         if manifest.recipe.inputs == "tiles":
             raise UsageError(f"{options.model} learned tiles, and a server answers slides.")
-        self._usual_task = _named(manifest, options.task).id if options.task else None
+        self._usual_task = manifest.task(options.task).id if options.task else None
         self.current()
         self.log = CaseLog(options.cases, create=True)
 
@@ -63,8 +60,8 @@ class Service:
         """The model once more, for a thread that must not keep the answers waiting."""
         return OpenModel(self.options.model, self.options.device, self.options.precision)
 
-    def current(self) -> tuple[Manifest, str]:
-        """The version that answers now, loaded, and its hash."""
+    def current(self) -> Manifest:
+        """The version that answers now, loaded."""
         with self._answering:
             try:
                 self._model.predictor(manifest := self._model.folder.require())
@@ -72,16 +69,14 @@ class Service:
                 return self.current()
             except HistoclError as error:
                 raise ModelFault(str(error)) from error
-            if not self._hash or self._hash[0] is not manifest:
-                self._hash = manifest, manifest.hash
-            return self._hash
+            return manifest
 
     def new_case(self, file_name: str, task: str = "", patient: str = "", site: str = "") -> Case:
         """A case that is not logged yet, and lacks its hash."""
         if task := tidy_name(task):
-            task = _named(self.current()[0], task).name
+            task = self.current().task(task).name
         elif self._usual_task:
-            tasks = self.current()[0].tasks.values()
+            tasks = self.current().tasks.values()
             if not (task := next((t.name for t in tasks if t.id == self._usual_task), "")):
                 raise ModelFault(f"The model no longer has the task {self.options.task}.")
         return Case(
@@ -123,24 +118,24 @@ class Service:
     def answer(self, case: Case, features: Path) -> list[LoggedAnswer]:
         """Raises `HistoclError` if no task can answer."""
         with self._answering:
-            manifest, model_hash = self.current()
+            manifest = self.current()
             options = PredictOptions(features, task=case.asked or None)
             found = list(predict(self._model, manifest, options, tiles=False))
         if all(each.error for each in found):
             raise HistoclError(str(found[0].error).replace(f"{features.parent}{os.sep}", ""))
-        return [self._logged(each, case, manifest, model_hash) for each in found]
+        return [self._logged(each, case, manifest) for each in found]
 
     def with_hashes(self, case: Case, features: Path) -> Case:
         """The case, with those of its bag."""
-        manifest = self.current()[0]
+        manifest = self.current()
         key = remembered_key(manifest, [case.asked] if case.asked else list(manifest.tasks))
         summary = summarise(read_bag(features, key=key))
         return replace(case, digest=summary.digest, content=summary.content)
 
     def review(self, number: int, task: str, label: str | None, reviewer: str) -> History:
         """A ``label`` must be one that the task has, so that a slip makes no new class."""
-        manifest = self.current()[0]
-        own = _named(manifest, task)
+        manifest = self.current()
+        own = manifest.task(task)
         if not (reviewer := tidy_name(reviewer)):
             raise HistoclError("The review names no reviewer.")
         label = None if label is None else _checked(label, own)
@@ -167,9 +162,7 @@ class Service:
             case = replace(case, slide_id=known.slide_id, draw=known.draw)
         return case, path, self.answer(case, path)
 
-    def _logged(
-        self, found: Prediction, case: Case, manifest: Manifest, model_hash: str
-    ) -> LoggedAnswer:
+    def _logged(self, found: Prediction, case: Case, manifest: Manifest) -> LoggedAnswer:
         task, share = manifest.tasks[str(found.task)], self.options.sample
         fields = as_plain(found)
         fields |= {"slide_id": case.slide_id, "finding_share": found.finding_share}
@@ -177,17 +170,13 @@ class Service:
         return LoggedAnswer(
             **_about(task, manifest),
             **{name: fields[name] for name in same},
-            model_hash=model_hash,
+            model_hash=manifest.hash,
             told=bool(case.asked),
             max_error=task.max_error,
             sampled=case.draw < share,
             priority=None if is_survival(task) else priority(fields, case.draw, share),
             fields=fields,
         )
-
-
-def _named(manifest: Manifest, task: str) -> Task:
-    return manifest.tasks[manifest.classes.tasks[manifest.classes.require_task(task)]]
 
 
 def _about(task: Task, manifest: Manifest) -> dict[str, Any]:
@@ -201,7 +190,7 @@ def _checked(label: str, task: Task) -> str:
         raise HistoclError(f"{task.name} needs a time and an event. Teach those from a table.")
     if task.target != CLASS:
         number = None if "," in label else parse_number(label)
-        if number is None or not abs(number) < _LARGEST:
+        if number is None or not abs(number) < LARGEST:
             raise HistoclError(f"{task.name}: '{label}' is no number such as 1234.5.")
         return repr(number)
     known = {spelling_key(each): each for each in reviewable(task)}

@@ -30,7 +30,7 @@ _UNSEEN = re.compile(r"[\x00-\x1f\x7f\xad\u200b\u2060\ufeff]")  # left by export
 _BARCODE = re.compile(r"(TCGA-\w\w-\w{4}|C3[LN]-\d{5}|GTEX-\w{4,5})(?=-|$)", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+[.,]\d+|\d+\.?|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_LARGEST = 1e15
+LARGEST = 1e15
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def number_reader(column: Iterable[str]) -> Callable[[str], float]:
         if "." in doubtful and "." in text:
             what = "a point that may mark decimals or thousands"
             raise Unreadable(what, "Write 1250 for a thousand and more, or else 1.2500.", cell)
-        if not abs(number) < _LARGEST:
+        if not abs(number) < LARGEST:
             raise Unreadable("a number too large to compute with", "Use larger units.", cell)
         return number
 
