@@ -82,6 +82,9 @@ def test_a_click_on_a_top_tile_shows_its_detail_and_the_overlay_obeys(page, scan
     expect(page.locator("h1")).to_have_text(EVIL)
     expect(page.locator("section:visible h2").first).to_have_text(f"Map of colon: {EVIL}")
     page.locator("section:visible button").first.click()
+    # A zoom would cut short the move to the tile.
+    expect(page.locator("#ruler")).to_have_text("100 µm")
+    expect(page.locator("#ruler")).to_have_css("width", re.compile(rf"^{768 * 100 // 896}\.7"))
     for _ in range(3):
         page.click("#closer")
     soon_shows(page, is_striped)
