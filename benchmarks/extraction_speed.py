@@ -11,13 +11,16 @@ from pathlib import Path
 import h5py
 import numpy as np
 import torch
-from extraction_rivals import DEVICE, MPP, SIDE, Network
+from extraction_rivals import DEVICE, MPP
 from runs import once
-from timing import command, describe_machine, gigaflops
+from timing import command, describe_machine
 from torch.nn import functional as F
 
+from histocl.base.runtime import Runtime
+from histocl.slides.encoders.encoder import Encoder
+
 RIVALS = Path(__file__).with_name("extraction_rivals.py")
-BATCHES, WORKERS = ((4, 8, 32), (0, 2)) if DEVICE == "cpu" else ((64, 256), (4, 8, 16))
+BATCHES, WORKERS = ((4, 32), (0, 2)) if DEVICE == "cpu" else ((64, 256), (4, 8, 16))
 
 
 def ours(scratch: Path, args: argparse.Namespace, precision: str) -> dict[str, float]:
@@ -40,11 +43,15 @@ def rival(
     return command([python, RIVALS, title.split(",")[0], args.encoder, *paths, *options])
 
 
+def on_trial(args: argparse.Namespace) -> argparse.Namespace:
+    """The same arguments for the small slide."""
+    (args.out / "trials").mkdir(exist_ok=True)
+    return argparse.Namespace(slide=args.trial, out=args.out / "trials", encoder=args.encoder)
+
+
 def best_settings(args: argparse.Namespace, peer: str, tuned: list[str]) -> list[str]:
     """The batch size and loader processes with which a peer is fastest on the trial slide."""
-    trial = argparse.Namespace(slide=args.trial, out=args.out / "trials", encoder=args.encoder)
-    trial.out.mkdir(exist_ok=True)
-    seconds = {}
+    trial, seconds = on_trial(args), {}
     for batch, workers in itertools.product(BATCHES, WORKERS):
         title = f"{peer}, batches of {batch}, {workers} workers"
         options = (*tuned, f"--batch={batch}", f"--workers={workers}")
@@ -57,36 +64,39 @@ def best_settings(args: argparse.Namespace, peer: str, tuned: list[str]) -> list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("slide", type=Path)
-    parser.add_argument("trial", type=Path, help="a small slide, to search the peers' settings on")
+    parser.add_argument("trial", type=Path, help="a small slide, for start-up and peers' settings")
     parser.add_argument("out", type=Path)
     parser.add_argument("--encoder", choices=["resnet18", "dinov2-small"], default="resnet18")
     for peer in ("lazyslide", "tiatoolbox"):
         parser.add_argument(f"--{peer}", metavar="PYTHON", help="the Python that has this peer")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
-    rates, network = describe_machine(), Network(args.encoder)
-    work = gigaflops(lambda: network(torch.zeros(1, 3, SIDE, SIDE)))
-    runs = {f"histocl, {kind}": (ours, args, kind) for kind in rates}
-    runs["plain"] = rival, args, sys.executable, "plain", []
-    tuned = ["--tuned", *["--bfloat16"] * ("bfloat16" in rates)]
+    kinds = list(describe_machine())
+    tuned = ["--tuned", *["--bfloat16"] * ("bfloat16" in kinds)]
+    if DEVICE == "cpu" and args.encoder != "resnet18":
+        Encoder(args.encoder, Runtime.choose("cpu", "int8"))  # which is prepared only once
+        kinds.append("int8")
+    runs: dict[str, tuple] = {f"histocl, {kind}": (ours, kind) for kind in kinds}
+    runs["plain"] = rival, sys.executable, "plain", []
     for peer in ("lazyslide", "tiatoolbox"):
         if python := getattr(args, peer):
             for name, options in ("defaults", []), ("tuned", best_settings(args, peer, tuned)):
-                runs[f"{peer}, {name}"] = rival, args, python, f"{peer}, {name}", options
-    costs = {title: once(args.out / f"{title}.json", *run) for title, run in runs.items()}
-    features = {title: torch.from_numpy(np.load(args.out / f"{title}.npy")) for title in runs}
-    speeds = {title: len(features[title]) / costs[title]["seconds"] for title in runs}
-    for title, speed in speeds.items():
-        print(
-            f"{title}: {len(features[title])} tiles, {speed:.1f} a second,"
-            f" {speed / speeds['plain']:.2f} times plain, {costs[title]['gigabytes']:.1f} GB"
+                runs[f"{peer}, {name}"] = rival, python, f"{peer}, {name}", options
+    for title, (run, *values) in runs.items():
+        small, large = (
+            once(each.out / f"{title}.json", run, each, *values)
+            | {"tiles": len(np.load(each.out / f"{title}.npy"))}
+            for each in (on_trial(args), args)
         )
-    for kind, rate in rates.items():
-        title = f"histocl, {kind}"
-        cosine = F.cosine_similarity(features[title], features["plain"]).mean()
+        further = (large["tiles"] - small["tiles"]) / (large["seconds"] - small["seconds"])
         print(
-            f"{title}: cosine {cosine:.5f}, {speeds[title] * work / rate:.0%} of the product rate"
+            f"{title}: {large['tiles']} tiles, {large['tiles'] / large['seconds']:.1f} a second, or"
+            f" {further:.1f} without start-up, {large['gigabytes']:.1f} GB"
         )
+    for kind in kinds:
+        both = (np.load(args.out / f"{title}.npy") for title in (f"histocl, {kind}", "plain"))
+        cosines = F.cosine_similarity(*map(torch.from_numpy, both))
+        print(f"{kind} to plain: mean cosine {cosines.mean():.5f}, least {cosines.min():.5f}")
 
 
 if __name__ == "__main__":

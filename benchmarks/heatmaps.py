@@ -14,13 +14,13 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import tifffile
+from mosaics import MPP, write_mosaic
 from PIL import Image
 from runs import arguments, once, write_rows
 
 import histocl
 
-CELL, MPP, TILE = 128, 0.5, 224
+CELL, TILE = 128, 224
 BENIGN = ("stroma", "mucosa", "debris")
 TEST = [(7168, 0.05), (5376, 0.1), (4608, 0.15), (4608, 0)] * 3  # size, and share of tumor
 
@@ -42,23 +42,7 @@ def make_slide(path: Path, tiles: Path, size: int, share: float, seed: int) -> N
     picks = np.where(np.hypot(x / 0.9, y / 0.7) < 1, rng.integers(len(benign), size=x.shape), -1)
     picks[is_tumor] = len(benign) + rng.integers(len(tumor), size=is_tumor.sum())
     cells = [*benign, *tumor, Image.new("RGB", (CELL, CELL), (243, 243, 243))]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tifffile.TiffWriter(path, bigtiff=True) as file:
-        for shrink in (1, 4, 16):
-            small, step = np.stack([cell.reduce(shrink) for cell in cells]), 256 * shrink // CELL
-            starts = range(0, across, step)
-            blocks = (small[picks[r : r + step, c : c + step]] for r in starts for c in starts)
-            file.write(
-                (np.hstack(np.hstack(block)) for block in blocks),
-                shape=(across * CELL // shrink,) * 2 + (3,),
-                dtype="uint8",
-                tile=(256, 256),
-                compression="jpeg",
-                compressionargs={"level": 80},
-                subfiletype=int(shrink > 1),
-                resolution=(1e4 / MPP / shrink,) * 2,
-                resolutionunit="centimeter",
-            )
+    write_mosaic(path, cells, picks, stored=256)
     np.save(path.parent.parent / f"{path.stem}-tumor.npy", is_tumor)
 
 

@@ -9,8 +9,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from runs import arguments, cost, load_bags, once
 from tcga6 import BRIEF, MODES, ORDER, Fold, show
+from timing import side_by_side
 
 import histocl
 
@@ -33,16 +35,19 @@ def two_groups(fold: Fold, number: int, scratch: Path) -> dict[str, list[float]]
     return {name: [100 * s[m]["balanced_accuracy"] for m in MODES] for name, s in scores.items()}
 
 
-def many_contributions(fold: Fold, scratch: Path) -> dict[int, dict[str, float]]:
-    """The cost of the command `merge`, for 2, 5 and 10 tenths of the lung patients."""
-    lung, exports = fold.rows[fold.rows.task == "lung"].drop(columns="split"), []
-    for part, rows in lung.groupby(lung.case_id.factorize()[0] % 10):
+def many_contributions(fold: Fold, scratch: Path) -> dict[str, dict[str, float]]:
+    """The cost of merging 3, 10 and 30 parts of the lung patients, and of 10,000 tiles then."""
+    lung, exports, found = fold.rows[fold.rows.task == "lung"].drop(columns="split"), [], {}
+    for part, rows in lung.groupby(lung.case_id.factorize()[0] % 30):
         model = histocl.Model()
         model.learn(rows, features=fold.bags, settings=BRIEF, report=False)
         model.export(scratch / f"part-{part}", mergeable=True)
         exports.append(scratch / f"part-{part}")
-    merge = [sys.executable, "-m", "histocl", "merge"]
-    return {n: cost([*merge, scratch / f"merged-{n}", *exports[:n]]) for n in (2, 5, 10)}
+    merge, bag = [sys.executable, "-m", "histocl", "merge"], torch.cat([*fold.bags.values()])
+    for count in map(str, (3, 10, 30)):
+        found[count] = cost([*merge, scratch / count, *exports[: int(count)]])
+    asks = {n: partial(histocl.Model(scratch / n).predict, {"a": bag[:10_000]}) for n in found}
+    return {n: found[n] | {"predict": seconds} for n, seconds in side_by_side(asks).items()}
 
 
 def main() -> None:
@@ -65,7 +70,10 @@ def main() -> None:
     if "contributions" in args.parts:
         costs = once(args.out / "contributions.json", partial(many_contributions, folds[0]))
         for count, each in costs.items():
-            print(f"{count} merged: {each['cpu']:.1f} CPU seconds, {each['gigabytes']:.2f} GB")
+            print(
+                f"{count} merged: {each['cpu']:.1f} CPU seconds, {each['gigabytes']:.2f} GB; a"
+                f" prediction takes {each['predict']:.3f} s"
+            )
 
 
 if __name__ == "__main__":

@@ -2,28 +2,37 @@
 
 All read the same tiles of 224 pixels at 0.5 µm/px, in the same order, and take turns. histocl's
 time includes its decoder's process. A peer that is not installed is named and left out.
+Then a whole `extract` runs beside a plain loop, with a tiny encoder that stands in for a GPU.
 """
 
 import argparse
 import importlib
+import itertools
+import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import psutil
 import torch
+from extraction_rivals import TRANSFORM
 from PIL import Image
 from torch.nn import functional as F
+from transformers import ViTConfig, ViTModel
 
+import histocl
 from histocl.base.runtime import Runtime
 from histocl.data.fingerprint import Scale
 from histocl.slides.embedding import reading_order
 from histocl.slides.encoders.encoder import Encoder
 from histocl.slides.reader import Slide
-from histocl.slides.tiling import find_tiles
+from histocl.slides.tiling import Tiling, find_tiles
 
 SCALE, BATCH = Scale(mpp=0.5, tile=224), 8
 
@@ -49,6 +58,37 @@ def peer(name: str, path: Path, corners: list[list[int]], side: int) -> Iterator
             yield np.asarray(image.convert("RGB").resize(size, Image.Resampling.BICUBIC))
 
 
+def plain_loop(encoder: Path, out: Path, *work: Any) -> None:
+    """OpenSlide and the same network in batches of 32. It is spared tissue detection."""
+    network, tiles, found = ViTModel.from_pretrained(encoder), peer("openslide", *work), []
+    with torch.inference_mode():
+        while batch := list(map(TRANSFORM, map(np.array, islice(tiles, 32)))):
+            found.append(network(torch.stack(batch)).last_hidden_state[:, 0].clone())
+    np.save(out / "plain.npy", torch.cat(found))
+
+
+def whole_extraction(path: Path, mpp: float | None, tiling: Tiling, rounds: int) -> None:
+    """Print the tiles a second by the clock, and the tiles a CPU second."""
+    with tempfile.TemporaryDirectory() as scratch:
+        out, corners, folders = Path(scratch), tiling.coords().tolist(), itertools.count()
+        sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
+        ViTModel(ViTConfig(patch_size=56, num_hidden_layers=1, **sizes)).save_pretrained(out)
+        rivals = {
+            "extract": lambda: histocl.extract(
+                path, out / str(next(folders)), encoder=scratch, slide_mpp=mpp, device="cpu"
+            ),
+            "plain loop": partial(plain_loop, out, out, path, corners, tiling.side),
+        }
+        seconds = defaultdict(list)
+        for name in list(rivals) * (1 + rounds):
+            start = np.array([time.perf_counter(), cpu_seconds()])
+            rivals[name]()
+            seconds[name].append([time.perf_counter(), cpu_seconds()] - start)
+    rates = {name: len(corners) / np.median(own[1:], 0) for name, own in seconds.items()}
+    for name, rate in rates.items():
+        print(f"{name}, by clock and CPU: {rate.round()}, {(rate / rates['plain loop']).round(2)}")
+
+
 def cpu_seconds() -> float:
     """Of this process and its children."""
     children = (sum(child.cpu_times()[:2]) for child in psutil.Process().children())
@@ -62,9 +102,10 @@ def main() -> None:
     parser.add_argument("--tiles", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    torch.set_num_threads(1)
     with Slide(args.slide, args.slide_mpp) as slide:
         tiling = find_tiles(slide, SCALE)
+    whole_extraction(args.slide, args.slide_mpp, tiling, args.rounds)
+    torch.set_num_threads(1)
     coords = tiling.coords()
     order = np.concatenate([run for band in reading_order(coords, tiling.side, 1) for run in band])
     work = args.slide, coords[order[: args.tiles]].tolist(), tiling.side

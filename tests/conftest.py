@@ -23,6 +23,15 @@ def _same_random_numbers():
 
 
 @pytest.fixture
+def own_cache(monkeypatch, tmp_path_factory):
+    """Networks that are prepared for int8 stay out of the user's cache."""
+    folder = tmp_path_factory.getbasetemp() / "assets"
+    monkeypatch.setattr("huggingface_hub.cached_assets_path", lambda *_: folder)
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+@pytest.fixture
 def one_minute(monkeypatch):
     """Heatmaps' pages name their time, which would tell two runs apart."""
     monkeypatch.setattr("histocl.ops.heatmaps.now", lambda: "2026-01-01T00:00:00+00:00")

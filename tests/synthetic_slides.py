@@ -111,3 +111,10 @@ def features_of(result):
 def coords_of(result):
     with h5py.File(result.path) as file:
         return file["coords"][()].tolist()
+
+
+def write_grid(path, kinds, seed=0):
+    """A slide of 32-pixel tiles, all tissue: pink, purple or red, where ``kinds`` is 0, 1 or 2."""
+    shades = np.random.default_rng(seed).integers(-12, 13, (*np.shape(kinds), 1))
+    colours = (np.array([PINK, PURPLE, (200, 90, 120)])[kinds] + shades).astype(np.uint8)
+    return write_tiff(path, colours.repeat(32, 0).repeat(32, 1), compression=None)

@@ -22,8 +22,8 @@ from .model import (
     threshold,
     verify,
 )
+from .ops.answering import Prediction
 from .ops.forgetting import Forgetting
-from .ops.prediction import Prediction
 from .ops.stain import stain
 from .slides.encoders.catalogue import encoders
 from .slides.extract import Extraction, extract

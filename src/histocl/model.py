@@ -34,12 +34,12 @@ if TYPE_CHECKING:
     from histocl.data.features import Features
     from histocl.data.problems import Problem
     from histocl.data.tables.read import TableLike
+    from histocl.ops.answering import Prediction
     from histocl.ops.case_learning import CaseLearning
     from histocl.ops.correction import Correcting
     from histocl.ops.evaluation import Evaluation
     from histocl.ops.learning import Learning
     from histocl.ops.options import CheckTables, Names
-    from histocl.ops.prediction import Prediction
 
 
 class Model:
@@ -131,6 +131,12 @@ class Model:
         ``slide_mpp``, ``slide_list`` and ``regions`` are as for `extract`. A task answers only bags
         that were made as its own were, unless ``allow_shift`` is true. ``encoder`` is the folder of
         the model's encoder, if it has moved. ``version`` is by default the current one.
+
+        At most ``max_tiles`` of a raw slide are read, unless it would then be called normal. With
+        ``early_stop``, reading ends once more tiles would hardly change the answer or the decision.
+        `predict` does that by default for tasks whose training slides showed it to be safe, and
+        this method, which scores each tile, does not. ``workers`` local processes, or the Dask
+        cluster at the address ``scheduler``, share the inputs.
         """
         from histocl.ops.prediction import predict
 

@@ -183,3 +183,19 @@ def test_models_in_memory_are_told_apart_in_the_spelling_check():
     slipped = theirs.having(label=theirs.frame.label.replace("adenocarcinoma", "adenocarcnoma"))
     with pytest.raises(HistoclError, match="differ only in spelling"):
         teach(hospital("a")).merge(teach(slipped))
+
+
+def test_a_merge_keeps_the_four_best_taught_specialists_in_any_order():
+    def taught(model):
+        (task,) = model._open.predictor(model._open.folder.require()).learner.tasks
+        return sorted(specialist.taught for specialist in task.specialists)
+
+    counts = dict(zip("abcdef", (9, 7, 10, 7, 6, 11), strict=True))
+    a, *others = (teach(hospital(name, count=count)) for name, count in counts.items())
+    merged = a.merge(*others)
+    assert taught(merged) == [14, 18, 20, 22]
+    nested = a.merge(*others[:1:-1]).merge(others[1].merge(others[0]))
+    bags = hospital("g").bags
+    assert nested.predict(bags).probability.tolist() == pytest.approx(
+        merged.predict(bags).probability.tolist(), abs=1e-5
+    )

@@ -20,8 +20,9 @@ _MOST_PINNED = 2**28  # bytes; torch never gives pinned memory back
 class Runtime:
     """A device, and whether matrix products on it run in bfloat16.
 
-    ``float16`` and ``mps``, Apple's GPU, are for the frozen tile encoder alone. Training in float16
-    would need its loss scaled, and Apple's GPU lacks the float64 in which the panel solves.
+    ``float16``, ``int8`` and ``mps``, Apple's GPU, are for the frozen tile encoder alone. Training
+    in float16 would need its loss scaled, and Apple's GPU lacks the float64 in which the panel
+    solves.
     """
 
     device: torch.device
@@ -29,14 +30,20 @@ class Runtime:
     automatic: bool = False
     float16: bool = False
     mps: bool = False
+    int8: bool = False
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Runtime":
         """Resolve the user's wishes; ``auto`` takes CUDA, and 16 bits where they are fast."""
         found = _find_device(device.lower())
-        if precision not in ("auto", "float32", "bfloat16", "float16"):
+        if precision not in ("auto", "float32", "bfloat16", "float16", "int8"):
             raise UsageError(
-                f"Unknown precision '{precision}'. Use auto, float32, bfloat16 or float16."
+                f"Unknown precision '{precision}'. Use auto, float32, bfloat16, float16 or int8."
+            )
+        if precision == "int8" and found.type != "cpu":
+            raise UsageError(
+                "`precision='int8'` is for a CPU, and a GPU is faster without it. Leave it out, or"
+                " pass `device='cpu'`."
             )
         # Setting the count, as extraction does, changes how MKL splits a sum. Done always, it keeps
         # a model from depending on what its process did before.
@@ -48,6 +55,7 @@ class Runtime:
             automatic=precision == "auto",
             float16=chosen == "float16",
             mps=mps,
+            int8=chosen == "int8",
         )
 
     def for_bags(self, numbers: float) -> "Runtime":

@@ -51,6 +51,7 @@ def demo(folder: Path, encoder: str) -> None:
     option("mpp", float, "X", "The tiles' µm per pixel; 0.5 is 20x.", default=0.5),
     option("tile", int, "N", "The tiles' side in pixels.", default=224),
     *o.SLIDES,
+    o.MAX_TILES,
     flag("icc", "Apply each scan's ICC colour profile."),
     o.of_hardware("batch_size", int, "N", "Tiles to embed at once; 128 on a GPU."),
     *o.WORKERS,
@@ -106,7 +107,17 @@ def learn(model: Path, **options: Any) -> None:
     option("heatmaps", Path, "DIR", "Write heatmaps, QuPath overlays and a viewer here."),
     flag("no_deep_zoom", "Spare the viewer the slides' full detail."),
     option("mpp", float, "X", "The scale to tile at, if the tasks differ."),
-    *(*o.SLIDES, o.ALLOW_SHIFT, o.FEATURE_KEY, o.MOVED_ENCODER, o.VERSION, *o.HARDWARE),
+    o.MAX_TILES,
+    option(
+        "early_stop",
+        bool | None,
+        "",
+        "Stop reading a slide once its answer is settled. By default, where a task's training"
+        " slides showed that to be safe.",
+        spelled="--early-stop/--no-early-stop",
+    ),
+    *(*o.SLIDES, o.ALLOW_SHIFT, o.FEATURE_KEY, o.MOVED_ENCODER, o.VERSION),
+    *(*o.WORKERS, *o.HARDWARE),
 )
 def predict(
     model: Path, out: Path | None, as_json: bool, device: str, precision: str, **options: Any

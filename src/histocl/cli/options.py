@@ -144,6 +144,7 @@ SLIDES = (
         "regions", Path, "DIR", "Only tiles inside the outlines in DIR/<slide_id>.geojson or .xml."
     ),
 )
+MAX_TILES = option("max_tiles", int, "N", "Read only so many tiles of a slide, spread evenly.")
 HARDWARE = (
     of_hardware(
         "device", str, "NAME", "auto, cpu, cuda, cuda:N, or mps for Apple's GPU.", default="auto"
@@ -152,7 +153,7 @@ HARDWARE = (
         "precision",
         str,
         "NAME",
-        "auto, float32, bfloat16, or float16 for the encoder.",
+        "auto, float32 or bfloat16; for the encoder also float16, or int8 on a CPU.",
         default="auto",
     ),
 )

@@ -13,6 +13,12 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _FAR_LARGER = 1.8
+_NORMAL = re.compile(
+    r"\b(normal|benign|healthy|uninvolved)\b(?! like)"
+    r"|\b(no|non|not|without|negative for) ?"
+    r"(tumou?r|cancer|carcinoma|malign|neoplas|metasta|lesion)"
+    r"|\b(tumou?r|cancer) (free|negative)\b"
+)
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 
 NO_CLASS = -1
@@ -21,6 +27,11 @@ CLASS = "class"
 
 VALUE = "value"
 """The one label of a task that answers with a value, by which the router knows its slides."""
+
+
+def says_normal(label: str) -> bool:
+    """Whether a label is a usual word for the lack of a finding, such as ``no tumor``."""
+    return bool(_NORMAL.search(re.sub(r"[\W_]+", " ", label.casefold())))
 
 
 def spelling_key(name: str) -> str:

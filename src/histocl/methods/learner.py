@@ -20,6 +20,9 @@ Tensors = Mapping[str, Tensor]
 State = Mapping[str, Tensors]
 """Named parts, each stored as one file."""
 
+SAMPLE_TILES = 32
+"""The fewest tiles that are asked to stand for a slide."""
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -152,6 +155,14 @@ class Learner(ABC):
         A task of values has the pair (0, 0) if it now ranks them the wrong way.
         """
         return []
+
+    def normal_classes(self, task: int) -> set[int]:
+        """A task's classes, numbered from 0, that it has found to be the lack of a finding."""
+        return set()
+
+    def answers_from_samples(self, task: int) -> bool:
+        """Whether `SAMPLE_TILES` tiles have been seen to stand for a task's training slides."""
+        return False
 
     def value_spread(self, task: int) -> tuple[float, float]:
         """The mean and standard deviation of a task's values over all its training examples."""

@@ -18,8 +18,7 @@ from histocl.cases.records import reviewable
 from histocl.cases.sampling import SAMPLED, priority
 from histocl.data.features.coords import TileCoords
 from histocl.methods.learner import Learner
-from histocl.ops.intake.reader import ReadInput
-from histocl.ops.prediction import Prediction
+from histocl.ops.answering import Extent, Prediction
 from histocl.report import heatmap
 from histocl.report.deep_zoom import Pyramid
 from histocl.report.slides_page import (
@@ -164,7 +163,7 @@ class SlideDrawing:
         heatmap.write_jpeg(self._files.own / GROUND, ground)
         for number, shown in enumerate(self._maps):
             picture = heatmap.draw(view.coords, shown, ground)
-            titled = heatmap.with_title(picture, shown)
+            titled = heatmap.with_title(picture, shown, len(view.coords.unread))
             view.pictures.append(self._save(number, "", heatmap.with_legend(titled, shown)))
             if shown is self._leading[0]:
                 write_png(self._picture, titled)
@@ -289,12 +288,12 @@ class Heatmaps:
         folder.mkdir(parents=True, exist_ok=True)
 
     def add_case(
-        self, inputs: Sequence[Input], answers: Sequence[Prediction], read: Sequence[ReadInput]
+        self, inputs: Sequence[Input], answers: Sequence[Prediction], read: Sequence[Extent]
     ) -> None:
         """Draw the next slide, or each of a patient's. ``read`` is empty if one of them failed."""
         start = 0
         for place, found in enumerate(inputs):
-            tiles = slice(start, start := start + (len(read[place].tiles) if read else 0))
+            tiles = slice(start, start := start + (read[place].tiles if read else 0))
             own = [_of_tiles(answer, tiles) for answer in answers]
             self._add(found, own, read[place].coords if read else None)
 

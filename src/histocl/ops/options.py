@@ -95,6 +95,7 @@ class EmbedOptions:
     allow_shift: bool = False
     encoder: str | None = None
     version: int | None = None
+    max_tiles: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +105,9 @@ class PredictOptions(EmbedOptions):
     task: Names = None
     heatmaps: PathLike | None = None
     deep_zoom: bool = True
+    early_stop: bool | None = None
+    workers: int | None = None
+    scheduler: str | None = None
 
 
 @dataclass(frozen=True)

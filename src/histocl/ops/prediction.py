@@ -1,24 +1,20 @@
 """`predict` and `embed`: a model's answers, and its summaries, for slides, features or tiles."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
-from histocl.base.errors import HistoclError, UsageError, spelled
+from histocl.base.errors import UsageError, spelled
 from histocl.base.progress import log, track
-from histocl.data.classes import CLASS, NO_CLASS, Classes
-from histocl.data.features.bags import Tiles, in_memory
-from histocl.data.features.coords import TileCoords
-from histocl.data.paths import as_list
+from histocl.data.classes import CLASS
 from histocl.data.problems import raise_or_warn
 from histocl.data.tables.rows import own_case
-from histocl.methods.learner import Answer
-from histocl.ops.intake.reader import InputReader, ReadInput
+from histocl.ops.answering import Answerer, CaseAnswers, Extent, Prediction
+from histocl.ops.intake.reader import InputReader, joined
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import EmbedOptions, PredictOptions
 from histocl.store.manifest import Manifest, now
@@ -26,94 +22,78 @@ from histocl.store.manifest import Manifest, now
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from histocl.base.workers import Workers
+
 COLUMNS = ("slide_id", "task", "label", "probability", "status")
 _ADDED = ("decision", "strangeness", "version", "error")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prediction:
-    """One task's answer for one input. ``probabilities`` has every class, by (task, label).
-
-    A number or survival task has a ``value`` in place of a label and probabilities. An
-    ``unfamiliar`` input, one whose ``strangeness`` is above 1, still has its best guess; an
-    ``error`` has only the ``error`` message. ``tile_scores`` is ``[N]``, and so is each label's
-    entry in ``class_tile_scores``. ``coords`` are the tiles' ``[N, 2]`` top-left corners in level-0
-    pixels. What a method or a file does not give is None.
-
-    The ``decision`` is ``accept`` where the task's track record shows that such answers are rarely
-    wrong. A number lies between ``low`` and ``high`` as reliably. ``version`` is the one that
-    answered. In a task with a normal class, ``finding_share`` is roughly the share of the tissue
-    that shows a finding.
-    """
-
-    slide_id: str
-    status: Literal["ok", "unfamiliar", "error"]
-    task: str | None = None
-    label: str | None = None
-    probability: float | None = None
-    probabilities: dict[tuple[str, str], float] = field(default_factory=dict)
-    strangeness: float | None = None
-    tile_scores: np.ndarray | None = field(default=None, repr=False, compare=False)
-    coords: np.ndarray | None = field(default=None, repr=False, compare=False)
-    error: str | None = None
-    value: float | None = None
-    class_tile_scores: dict[str, np.ndarray] | None = field(default=None, repr=False, compare=False)
-    decision: Literal["accept", "review"] = "review"
-    low: float | None = None
-    high: float | None = None
-    finding_share: float | None = None
-    version: int | None = field(default=None, compare=False)
 
 
 def predict(
     model: OpenModel, manifest: Manifest, options: PredictOptions, tiles: bool
 ) -> Iterator[Prediction]:
     """With tile scores if ``tiles``. An input that fails has the status ``error``."""
-    predictor, classes = model.predictor(manifest), manifest.classes
-    told = list(dict.fromkeys(map(classes.require_task, as_list(options.task))))
-    names = [classes.tasks[number] for number in told]
     if not (options.heatmaps or options.deep_zoom):
         raise UsageError("`deep_zoom=False` is for `heatmaps=`. Name a folder, or leave it out.")
-    reader = InputReader(model, manifest, names, options)
-    cases = reader.find()
+    if options.heatmaps and options.early_stop:
+        raise UsageError("A heatmap needs every tile. Leave out `early_stop=True`, or `heatmaps=`.")
+    tiles, pool, here = tiles or bool(options.heatmaps), _pool(model, options), model
+    if pool and not model.folder.in_memory:  # this machine may lack the workers' GPU
+        here = OpenModel(model.folder.path, "cpu", model.precision)
+    answerer = Answerer(here, manifest, options, tiles)
+    cases, names = answerer.reader.find(), answerer.tasks
     unjoined = {} if options.patients is not None else _unjoined(manifest, [n for n, _ in cases])
     if refused := [unjoined[task] for task in names if task in unjoined]:
         raise UsageError(refused[0])
     if unjoined.keys() == manifest.tasks.keys():
-        raise UsageError(unjoined[classes.tasks[0]])
-    pictures, said = None, set()
+        raise UsageError(unjoined[manifest.classes.tasks[0]])
+    pictures, said, compatibility = None, set(), answerer.reader.compatibility
     if options.heatmaps:
         from histocl.ops.heatmaps import Heatmaps, run_of
 
         folder, inputs = Path(options.heatmaps), [each for _, own in cases for each in own]
-        run = run_of(
-            model.folder.path if not model.folder.in_memory else None, manifest, predictor.learner
-        )
+        stored = None if model.folder.in_memory else model.folder.path
+        run = run_of(stored, manifest, answerer.predictor.learner)
         pictures = Heatmaps(folder, manifest, run, inputs, options.deep_zoom)
-    for name, own in track(cases, "Predicting"):
-        try:
-            read = [reader.read(each) for each in own]
-            coords = None if read[1:] else read[0].coords
-            answers = predictor.answer(_joined(read), told, tiles or bool(pictures), coords)
-            found = [_describe(name, answer, classes, coords) for answer in answers]
-        except Exception as error:  # noqa: BLE001 (a library's fault, too, costs one input only)
-            cause = f"{name}: it could not be classified ({type(error).__name__}: {error})."
-            cause = str(error) if isinstance(error, HistoclError) else cause
-            read, found = [], [Prediction(slide_id=name, status="error", error=cause)]
-        for place, task in ((n, each.task) for n, each in enumerate(found) if each.task):
-            faults = (reader.misfit(i.id, r, task) for i, r in zip(own, read, strict=True))
-            if fault := spelled(unjoined.get(task) or next(filter(None, faults), "")):
-                found[place] = Prediction(slide_id=name, task=task, status="error", error=fault)
-        found = [replace(each, version=manifest.version) for each in found]
+    outcomes: Iterator[CaseAnswers] = (answerer.answer(name, own) for name, own in cases)
+    if pool:
+        from histocl.ops.remote_answering import answer_elsewhere
+
+        outcomes = answer_elsewhere(pool, model, manifest, options, tiles, cases, compatibility)
+    for (name, own), outcome in zip(track(cases, "Predicting"), outcomes, strict=True):
+        found = [replace(each, version=manifest.version) for each in outcome.predictions]
+        for place, task in (
+            (n, each.task) for n, each in enumerate(found) if each.task in unjoined
+        ):
+            refusal = Prediction(slide_id=name, status="error", error=spelled(unjoined[str(task)]))
+            found[place] = replace(refusal, task=task, version=manifest.version)
+        for each, extent in zip(own, outcome.extents, strict=False):
+            _log_reading(each.id, extent)
         for message in (each.error for each in found if each.error and each.error not in said):
             log.error("%s", message)
             said.add(message)
         if pictures:
-            pictures.add_case(own, found, read)
+            pictures.add_case(own, found, outcome.extents)
         yield from found
-    raise_or_warn(reader.compatibility.doubts)
+    raise_or_warn(compatibility.doubts)
     if pictures:
         pictures.finish(names)
+
+
+def _pool(model: OpenModel, options: PredictOptions) -> "Workers | None":
+    """None if the work is done in this process."""
+    if options.workers is None and not options.scheduler:
+        return None
+    from histocl.base.workers import Workers
+
+    pool = Workers(options.workers, options.scheduler, model.device, model.precision)
+    return None if pool.here else pool
+
+
+def _log_reading(name: str, extent: Extent) -> None:
+    if quality := extent.quality:
+        quality.warn(name, with_mask=False)
+        if quality.unread:
+            log.info("%s: answered from %s.", name, quality.counted())
 
 
 def prediction_table(model: OpenModel, options: PredictOptions) -> list[list[object]]:
@@ -121,13 +101,17 @@ def prediction_table(model: OpenModel, options: PredictOptions) -> list[list[obj
     manifest = model.folder.require(options.version)
     pairs = manifest.classes.answerable.values()
     targets = set(manifest.classes.target_of)
+    predictions = [
+        replace(each, coords=None) for each in predict(model, manifest, options, tiles=False)
+    ]
     last = [
         *(["value"] if targets - {CLASS} else []),
         *_ADDED,
         *(["low", "high"] if "number" in targets else []),
+        *(["unread_tiles"] if any(each.unread_tiles for each in predictions) else []),
     ]
     rows: list[list[object]] = [[*COLUMNS, *map("/".join, pairs), *last]]
-    for found in predict(model, manifest, options, tiles=False):
+    for found in predictions:
         first, rest = ([getattr(found, name) for name in names] for names in (COLUMNS, last))
         rows.append([*first, *map(found.probabilities.get, pairs), *rest])
     return rows
@@ -143,7 +127,8 @@ def prediction_json(model: OpenModel, options: PredictOptions) -> dict[str, Any]
 
 def as_plain(found: Prediction) -> dict[str, Any]:
     """The fields of `predict`'s table, with the ``probabilities`` by ``task/label``."""
-    plain = {name: getattr(found, name) for name in (*COLUMNS, "value", "low", "high", *_ADDED)}
+    names = *COLUMNS, "value", "low", "high", *_ADDED, "unread_tiles"
+    plain = {name: getattr(found, name) for name in names}
     return plain | {"probabilities": {"/".join(c): p for c, p in found.probabilities.items()}}
 
 
@@ -152,7 +137,16 @@ def prediction_frame(model: OpenModel, options: PredictOptions) -> "DataFrame":
     import pandas as pd
 
     header, *rows = prediction_table(model, options)
-    as_given = ("slide_id", "task", "label", "status", "decision", "version", "error")
+    as_given = (
+        "slide_id",
+        "task",
+        "label",
+        "status",
+        "decision",
+        "version",
+        "error",
+        "unread_tiles",
+    )
     columns = {
         place: list(cells) if header[place] in as_given else np.array(cells, dtype=float)
         for place, cells in enumerate(zip(*rows, strict=True))
@@ -170,42 +164,14 @@ def embed(model: OpenModel, options: EmbedOptions) -> "DataFrame":
     learner, reader = model.predictor(manifest).learner, InputReader(model, manifest, [], options)
     cases, rows = reader.find(), []
     for _, own in track(cases, "Embedding"):
-        (answer,) = learner.read([_joined([reader.read(each) for each in own])])(None)
+        read = [reader.read(each) for each in own]
+        for each, found in zip(own, read, strict=True):
+            if found.quality:
+                found.quality.warn(each.id, with_mask=False)
+        (answer,) = learner.read([joined(read)])(None)
         rows.append(np.asarray(answer.features, np.float32))
     raise_or_warn(reader.compatibility.doubts)
     return pd.DataFrame(np.stack(rows), pd.Index([name for name, _ in cases], name="slide_id"))
-
-
-def _describe(name: str, answer: Answer, classes: Classes, coords: TileCoords | None) -> Prediction:
-    numbers = answer.probabilities, answer.tile_scores, torch.tensor(answer.value or 0.0)
-    if not all(each.isfinite().all() for each in numbers if each is not None):
-        raise HistoclError(f"{name}: the features are too large to compute with. Check the file.")
-    if answer.choice == NO_CLASS:
-        raise HistoclError(f"{name}: greedy decoding spelled no class that the model knows.")
-    (task, label), shares = classes.pairs[answer.choice], answer.probabilities.tolist()
-    of_class, maps = answer.choice in classes.answerable, None
-    low = high = None
-    if answer.value is not None and answer.margin is not None:
-        low, high = answer.value - answer.margin, answer.value + answer.margin
-    if answer.class_tile_scores is not None:
-        maps = dict(zip(classes.labels(task), answer.class_tile_scores.numpy().T, strict=True))
-    return Prediction(
-        slide_id=name,
-        status="unfamiliar" if (answer.strangeness or 0) > 1 else "ok",
-        task=task,
-        label=label if of_class else None,
-        probability=shares[answer.choice] if of_class else None,
-        probabilities={pair: shares[n] for n, pair in classes.answerable.items() if of_class},
-        strangeness=answer.strangeness,
-        tile_scores=None if answer.tile_scores is None else answer.tile_scores.numpy(),
-        coords=coords.corners if coords and not coords.in_microns else None,
-        value=answer.value,
-        class_tile_scores=maps,
-        decision="accept" if answer.accepted else "review",
-        low=low,
-        high=high,
-        finding_share=answer.finding_share,
-    )
 
 
 def _unjoined(manifest: Manifest, ids: Sequence[str]) -> dict[str, str]:
@@ -217,7 +183,3 @@ def _unjoined(manifest: Manifest, ids: Sequence[str]) -> dict[str, str]:
         for name, task in manifest.tasks.items()
         if task.by_patient and len(ids) not in (1, len(cases))
     }
-
-
-def _joined(read: Sequence[ReadInput]) -> Tiles:
-    return torch.cat([in_memory(each.tiles) for each in read]) if read[1:] else read[0].tiles

@@ -45,7 +45,7 @@ class Pyramid:
         self.size = width, height
         self.levels: list[set[Piece]] = []
         self.first_whole = 0
-        starts, side = coords.corners - slide.bounds[:2], coords.side
+        starts, side = coords.of_tissue() - slide.bounds[:2], coords.side
         for level in range(max(0, math.ceil(math.log2(max(self.size) / PIECE))) + 1):
             pieces = self._covering(starts, side, level)
             if top is not None and len(pieces) > MOST_PIECES:

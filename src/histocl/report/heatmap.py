@@ -17,6 +17,9 @@ PIXELS = 1400
 OPACITY = 0.75
 """Of the full colour."""
 
+UNREAD = (70, 70, 70, 200)
+"""The colour of a tile that was not read."""
+
 _GLASS, _TISSUE = (244, 244, 244), (212, 212, 216)
 _LEGEND_HEIGHT, _LEAST_WIDTH, _MARGIN = 90, 700, 24
 
@@ -61,6 +64,8 @@ def draw(coords: TileCoords, shown: TileMap, ground: Image.Image) -> Image.Image
     colours = [tuple(ink) for ink in (palette() * (1, 1, 1, OPACITY)).astype(int).tolist()]
     rows, layer = inks(shown), Image.new("RGBA", size)
     pen = ImageDraw.Draw(layer)
+    for box in boxes[len(rows) :].tolist():
+        pen.rectangle(box, (*UNREAD[:3], round(UNREAD[3] * OPACITY)))
     for tile in rows.argsort():  # where tiles share a pixel, the highest shows
         pen.rectangle(boxes[tile].tolist(), colours[rows[tile]])
     for box in boxes[shown.top[shown.shades[shown.top] >= 0.5]]:
@@ -70,9 +75,10 @@ def draw(coords: TileCoords, shown: TileMap, ground: Image.Image) -> Image.Image
     return picture
 
 
-def with_title(picture: Image.Image, shown: TileMap) -> Image.Image:
+def with_title(picture: Image.Image, shown: TileMap, unread: int = 0) -> Image.Image:
     """The picture, with the map's title in its corner."""
     pen, title = ImageDraw.Draw(titled := picture.copy()), " ".join(shown.title.split())
+    title += f" (dark grey: {unread:,} tiles that were not read)" if unread else ""
     pen.fontmode = "1"
     *_, right, bottom = pen.textbbox((8, 6), title, _font())
     pen.rectangle((0, 0, right + 8, bottom + 8), _GLASS)
@@ -116,9 +122,9 @@ def _font() -> ImageFont.FreeTypeFont:
 
 
 def _layout(coords: TileCoords) -> tuple[tuple[int, int], np.ndarray]:
-    """A picture's size, and the ``[N, 4]`` first and last pixels of its tiles."""
+    """A picture's size, and the first and last pixels of its tiles, the unread ones last."""
     x, y, width, height = extent(coords)
-    zoom, starts = PIXELS / max(width, height), coords.corners - (x, y)
+    zoom, starts = PIXELS / max(width, height), coords.of_tissue() - (x, y)
     first, after = (np.round(zoom * edge).astype(int) for edge in (starts, starts + coords.side))
     size = max(1, round(width * zoom)), max(1, round(height * zoom))
     return size, np.c_[first, np.maximum(first, after - 1)]

@@ -163,7 +163,7 @@ def viewer_page(card: Card, view: View | None, run: Run) -> str:
     if view is None:
         return render("unmapped.html", card=card, run=run)
     x, y, width, height = heatmap.extent(view.coords)
-    corners = (view.coords.corners - (x, y)).round().astype(int)
+    corners = (view.coords.of_tissue() - (x, y)).round().astype(int)
     colours = [f"#{bytes(colour).hex()}" for colour in heatmap.palette()]
     data = {
         "size": (width, height),
@@ -172,6 +172,7 @@ def viewer_page(card: Card, view: View | None, run: Run) -> str:
         "x": corners[:, 0].tolist(),
         "y": corners[:, 1].tolist(),
         "colours": colours,
+        "unread": f"#{bytes(heatmap.UNREAD).hex()}",
         "ground": GROUND,
         "overlayScript": None if run.served else OVERLAY_SCRIPT,
         "maps": list(map(_map_data, view.maps)),

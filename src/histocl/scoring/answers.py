@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from histocl.base.progress import track
-from histocl.data.classes import NO_CLASS, Classes
+from histocl.data.classes import NO_CLASS, Classes, says_normal
 from histocl.data.examples import Example, in_batches
 from histocl.data.features.bags import Tiles
 from histocl.data.features.coords import TileCoords
@@ -143,6 +143,17 @@ class Predictor:
         if untold.choice == NO_CLASS or not tasks[1:]:
             return [self._decided(untold)]
         return [self._decided(self._within_group(task, untold, *read(task))) for task in tasks]
+
+    def calls_normal(self, answer: Answer) -> bool:
+        """Whether it says that there is no finding, which only all of a slide's tiles can show."""
+        if answer.choice == NO_CLASS:
+            return False
+        task = self.classes.task_of[answer.choice]
+        return (
+            answer.choice == self.classes.normal_of(task)
+            or says_normal(self.classes.pairs[answer.choice][1])
+            or self.classes.members(task).index(answer.choice) in self.learner.normal_classes(task)
+        )
 
     def ask(self, examples: Mapping[str, Example], title: str) -> ByMode:
         """The answers for labelled examples, which are given by their ids."""

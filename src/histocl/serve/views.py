@@ -12,6 +12,7 @@ from PIL import Image
 from histocl.base.errors import HistoclError
 from histocl.cases.log import History
 from histocl.data.features.coords import read_coords
+from histocl.ops.answering import Prediction
 from histocl.ops.heatmaps import (
     maps_of,
     placed_on,
@@ -22,7 +23,7 @@ from histocl.ops.heatmaps import (
 )
 from histocl.ops.intake.compatibility import remembered_key
 from histocl.ops.options import PredictOptions
-from histocl.ops.prediction import Prediction, predict
+from histocl.ops.prediction import predict
 from histocl.report import heatmap
 from histocl.report.deep_zoom import Pyramid
 from histocl.report.slides_page import Card, Run, View

@@ -7,7 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -33,6 +33,10 @@ class SlideFile:
     def path(self) -> Path:
         """The file to open."""
         return self.files[0]
+
+    def absolute(self) -> "SlideFile":
+        """With paths that hold in any working folder."""
+        return replace(self, files=tuple(path.absolute() for path in self.files))
 
     def stamp(self) -> str:
         """A hash of the files' sizes and ends. Unlike a date, it survives copying."""

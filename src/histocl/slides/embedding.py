@@ -14,14 +14,13 @@ from torch import Tensor
 
 from histocl.base.errors import HistoclError
 from histocl.base.progress import track
-from histocl.data.features.coords import TileCoords
 from histocl.data.fingerprint import Scale
-from histocl.slides.discovery import SlideFile
 from histocl.slides.encoders.encoder import Encoder
-from histocl.slides.quality import Quality, is_blurred
+from histocl.slides.quality import is_blurred
 from histocl.slides.reader import Slide
-from histocl.slides.regions import Regions
-from histocl.slides.tiling import Tiling, find_tiles
+from histocl.slides.sampling import sample
+from histocl.slides.tiles import CHECKED_TILES
+from histocl.slides.tiling import Tiling
 
 _DARK = 60
 _BAND_ROWS, _RUN = 8, 64
@@ -38,24 +37,39 @@ class Band(NamedTuple):
     features: Tensor
     blurred: np.ndarray
 
-
-def embed_slide(
-    source: SlideFile, scale: Scale, encoder: Encoder, regions: Regions | None = None
-) -> tuple[Tensor, TileCoords]:
-    """The ``[N, D]`` bag that `extract` would write, and where its tiles lie. Warns as it does."""
-    with Slide(source.path, source.mpp, encoder.fingerprint.icc) as slide:
-        tiling = find_tiles(slide, scale, regions)
-        corners, bags, blurred = zip(*embed_tiles(slide, tiling, scale, encoder), strict=True)
-        Quality.of(slide, tiling, np.concatenate(blurred)).warn(source.id)
-    return torch.cat(bags), TileCoords(np.concatenate(corners), tiling.side, bounds=slide.bounds)
+    @classmethod
+    def joined(cls, bands: Sequence["Band"]) -> "Band":
+        """All their tiles, row by row."""
+        corners, features, blurred = zip(*bands, strict=True)
+        rows = np.lexsort((places := np.concatenate(corners)).T)
+        return cls(places[rows], torch.cat(features)[rows], np.concatenate(blurred)[rows])
 
 
-def embed_tiles(slide: Slide, tiling: Tiling, scale: Scale, encoder: Encoder) -> Iterator[Band]:
-    """The tiles, row by row. A few damaged ones are left out."""
-    coords = tiling.coords()
-    if not len(coords):
+def check_encoder(slide: Slide, tiling: Tiling, scale: Scale, encoder: Encoder) -> None:
+    """`Encoder.check`, on tiles from all over the slide."""
+
+    def tiles() -> Iterator[np.ndarray]:
+        corners = tiling.coords()[sample(tiling.kept, CHECKED_TILES)].tolist()
+        yield from (t for t in slide.tiles(corners, tiling.side, scale.tile) if t is not None)
+
+    encoder.check(tiles(), slide.name)
+
+
+def no_tile_read(slide: Slide) -> HistoclError:
+    """For a sample whose tiles are all damaged."""
+    return HistoclError(f"{slide.name}: each tile that was tried is damaged. Raise `max_tiles=`.")
+
+
+def embed_tiles(
+    slide: Slide, tiling: Tiling, scale: Scale, encoder: Encoder, chosen: np.ndarray
+) -> Iterator[Band]:
+    """The tiles that ``[N]`` booleans mark, row by row. A few damaged ones are left out."""
+    if not len(chosen):
         raise HistoclError(f"{slide.name}: no tissue was found. {_why_empty(tiling)}")
-    damaged, most = 0, min(len(coords) // 2, max(10, len(coords) // 20))
+    if not len(coords := tiling.coords()[chosen]):
+        return
+    # A sample may have twice the share of damaged tiles, by bad luck.
+    damaged, most = 0, min(len(chosen) // 2, max(10, min(len(chosen) // 20, len(coords) // 10)))
     bands = reading_order(coords, tiling.side, encoder.batch)
     runs = [(run, run is band[-1]) for band in bands for run in band]
     corners = [coords[run] for run, _ in runs]

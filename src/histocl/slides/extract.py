@@ -22,12 +22,13 @@ from histocl.data.tables.write import write_csv
 from histocl.slides.encoders.encoder import full_name
 from histocl.slides.extract_job import Done, EncoderChoice, Job, Order, carry_out, release_encoder
 from histocl.slides.regions import OutlineFiles, outline_files, regions_of
+from histocl.slides.sampling import check_max_tiles
 from histocl.slides.selection import Input, select
 from histocl.slides.tiling import checked_scale
 
 _COLUMNS = (
     *("slide_id", "status", "tiles", "damaged_tiles", "slide_mpp", "error", "slide"),
-    *("blurred_tiles", "left_out_tiles"),
+    *("blurred_tiles", "left_out_tiles", "unread_tiles"),
 )
 _SECONDS_BETWEEN_SAVES = 2
 
@@ -38,6 +39,7 @@ class Extraction:
 
     ``path`` is the feature file, and ``slide_mpp`` the scan's µm per pixel. ``blurred_tiles``
     are among the ``tiles``. ``left_out_tiles`` are not glass, but were taken for ink or dirt.
+    ``unread_tiles`` are the tissue's tiles beyond ``max_tiles``.
     """
 
     slide_id: str
@@ -50,6 +52,7 @@ class Extraction:
     error: str | None = None
     blurred_tiles: int | None = None
     left_out_tiles: int | None = None
+    unread_tiles: int | None = None
 
 
 class StatusTable:
@@ -90,7 +93,7 @@ class StatusTable:
             return []
         remedy = "Move it, or choose another `out=`."
         sheet = read_sheet(self._path, ["slide_id"], 1, f"It is not histocl's table. {remedy}")
-        if tuple(sheet.header) != _COLUMNS:
+        if tuple(sheet.header) not in (_COLUMNS, _COLUMNS[:-1]):  # 0.2 wrote one column fewer
             raise HistoclError(f"{self._path}: this is not histocl's status table. {remedy}")
         return [cells + [""] * (len(_COLUMNS) - len(cells)) for _, cells in sheet.lines]
 
@@ -106,6 +109,7 @@ def extract(
     slide_list: TableLike | None = None,
     regions: PathLike | None = None,
     icc: bool = False,
+    max_tiles: int | None = None,
     batch_size: int | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -117,12 +121,16 @@ def extract(
     Tiles are ``tile`` pixels a side at ``mpp`` µm per pixel. ``slide_mpp`` replaces the scale that
     the slides state. ``slide_list`` is a table that picks slides, and may give each its scale.
     ``regions`` is a folder with each slide's ``<slide_id>.geojson`` or ``.xml``, and only tiles
-    inside those outlines are kept. ``icc`` applies each scan's colour profile. ``batch_size`` tiles
-    are embedded at once: by default 128 on a GPU, and fewer if memory runs out. A slide that fails
-    is reported in its result and in ``out/status.csv``, and the others go on.
+    inside those outlines are kept. ``icc`` applies each scan's colour profile. ``max_tiles`` are
+    chosen evenly from all the tissue, and a later run that asks for more adds to the file.
+    ``batch_size`` tiles are embedded at once: by default 128 on a GPU, and fewer if memory runs
+    out. ``workers`` local processes, or the Dask cluster at the address ``scheduler``, share the
+    slides. A slide that fails is reported in its result and in ``out/status.csv``, and the others
+    go on.
     """
     pool, folder = Workers(workers, scheduler, device, precision), Path(out)
     scale = checked_scale(mpp, tile)
+    check_max_tiles(max_tiles)
     if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
         raise UsageError(f"`batch_size=` is {batch_size}. Give a whole number from 1 up.")
     inputs = select(slides, slide_list, slide_mpp, with_features=False)
@@ -141,7 +149,7 @@ def extract(
     with exit_on_sigterm():
         try:
             with pool.connected():
-                order = Order.place(folder, scale, choice, pool.here)
+                order = Order.place(folder, scale, choice, max_tiles, pool.here)
                 folder.mkdir(parents=True, exist_ok=True)
                 for number, found in enumerate(inputs):
                     try:
@@ -222,6 +230,7 @@ def _describe(found: Input, outcome: Done | HistoclError, out: Path) -> Extracti
         slide_mpp=outcome.quality.slide_mpp,
         blurred_tiles=outcome.quality.blurred,
         left_out_tiles=outcome.quality.left_out,
+        unread_tiles=outcome.quality.unread,
     )
 
 
@@ -229,7 +238,7 @@ def _log(count: str, result: Extraction, outcome: Done | HistoclError, mpp: floa
     if isinstance(outcome, HistoclError):
         log.error("%s", result.error)
     elif outcome.fresh:
-        name, tiles = result.slide_id, counted(outcome.quality.tiles, "tile")
+        name, tiles = result.slide_id, outcome.quality.counted()
         scanned = outcome.quality.slide_mpp
         log.info("%s %s: %s at %.3g µm/px, from a scan at %.3g", count, name, tiles, mpp, scanned)
         outcome.quality.warn(name)

@@ -21,6 +21,7 @@ from histocl.slides.quality import Quality
 from histocl.slides.reader import Slide
 from histocl.slides.regions import Regions
 from histocl.slides.tiling import find_tiles
+from histocl.slides.tissue import TISSUE_RULE
 
 _LOADING = threading.Lock()  # a Dask worker's threads share one encoder
 
@@ -34,6 +35,11 @@ class EncoderChoice:
     precision: str
     batch: int | None
     icc: bool
+
+    @property
+    def int8(self) -> bool:
+        """Whether the network is quantised."""
+        return self.precision == "int8"
 
     def load(self) -> Encoder:
         """A new one."""
@@ -58,20 +64,24 @@ class Order:
     made: Fingerprint
     choice: EncoderChoice
     run: str
+    max_tiles: int | None
 
     @classmethod
-    def place(cls, out: Path, scale: Scale, choice: EncoderChoice, here: bool) -> "Order":
+    def place(
+        cls, out: Path, scale: Scale, choice: EncoderChoice, max_tiles: int | None, here: bool
+    ) -> "Order":
         """Loads the encoder, so that it is checked and downloaded once, before any worker tries."""
-        run, on_cpu = uuid.uuid4().hex, replace(choice, device="cpu", precision="float32")
+        precision = "int8" if choice.int8 else "float32"
+        run, on_cpu = uuid.uuid4().hex, replace(choice, device="cpu", precision=precision)
         made = (_encoder(choice, run) if here else on_cpu.load()).fingerprint
-        return cls(out.absolute(), scale, made, choice, run)
+        return cls(out.absolute(), scale, made, choice, run, max_tiles)
 
     def job(self, slide: SlideFile, regions: Regions | None) -> "Job":
         """The order for one slide."""
         require_file(slide.path)
-        source = replace(slide, files=tuple(path.absolute() for path in slide.files))
         outlines = regions.digest() if regions else None
-        target = FeatureFile(self.out / f"{slide.id}.h5", source, self.scale, self.made, outlines)
+        path, how = self.out / f"{slide.id}.h5", (outlines, self.max_tiles, self.choice.int8)
+        target = FeatureFile(path, slide.absolute(), self.scale, self.made, *how)
         return Job(target, self, regions)
 
     def encoder(self) -> Encoder:
@@ -117,7 +127,7 @@ class Job:
     def outdated(self) -> bool:
         """Whether only an older tissue rule keeps the slide's file from being finished."""
         with suppress(HistoclError, OSError):  # the job itself will fail, and say why
-            return bool(self.target.stored() and not self.target.finished())
+            return bool((stored := self.target.stored()) and stored.tissue_rule < TISSUE_RULE)
         return False
 
     def done_before(self) -> Done | None:
@@ -154,9 +164,10 @@ def carry_out(job: Job) -> Done:
             if not before:
                 write_png(job.mask, tiling.picture())  # now, since it may explain a failure
             quality = before or target.write(slide, tiling, job.order.encoder())
-        if before or quality.blurred:
-            corners, blurred = target.tiles()  # which lack the damaged ones
-            write_png(job.mask, replace(tiling, kept=tiling.grid(corners)).picture(blurred))
+        if before or quality.blurred or quality.unread:
+            corners, blurred, unread = target.tiles()  # which lack the damaged ones
+            tiling = replace(tiling, kept=tiling.grid(corners) | tiling.grid(unread))
+            write_png(job.mask, tiling.picture(blurred, unread))
     return Done(target.path, quality, fresh=not before)
 
 

@@ -23,8 +23,8 @@ _LINES = 16
 class Quality:
     """Counts of tiles, and the scan's µm per pixel as used and as stated.
 
-    ``blurred`` tiles are among the ``tiles``; ``damaged`` and ``left_out`` ones are not. None
-    stands for a count that an older feature file lacks.
+    ``blurred`` tiles are among the ``tiles``; ``damaged``, ``left_out`` and ``unread`` ones are
+    not. None stands for a count that an older feature file lacks.
     """
 
     tiles: int
@@ -34,34 +34,43 @@ class Quality:
     tissue_rule: int
     blurred: int | None = None
     left_out: int | None = None
+    unread: int = 0
 
     @classmethod
-    def of(cls, slide: Slide, tiling: Tiling, blurred: np.ndarray) -> "Quality":
+    def of(cls, slide: Slide, tiling: Tiling, blurred: np.ndarray, unread: int) -> "Quality":
         """``blurred`` has a boolean for each tile that was embedded."""
         return cls(
             len(blurred),
-            int(tiling.kept.sum()) - len(blurred),
+            int(tiling.kept.sum()) - len(blurred) - unread,
             slide.mpp,
             slide.stated_mpp,
             TISSUE_RULE,
             int(blurred.sum()),
             int(tiling.left_out.sum()),
+            unread,
         )
 
-    def warn(self, name: str) -> None:
+    def counted(self) -> str:
+        """``9 tiles``, or ``9 of 200 tiles``."""
+        if not self.unread:
+            return counted(self.tiles, "tile")
+        return f"{self.tiles:,} of {self.tiles + self.damaged + self.unread:,} tiles"
+
+    def warn(self, name: str, with_mask: bool = True) -> None:
         """Log its `doubts`."""
-        for doubt in self.doubts(with_mask=True):
+        for doubt in self.doubts(with_mask):
             log.warning("%s: %s", name, doubt)
 
     def doubts(self, with_mask: bool = False) -> Iterator[str]:
         """Whatever may make the bag misleading, for a user who may have its mask picture."""
         if self.damaged:
             yield f"left out {counted(self.damaged, 'damaged tile')}."
-        if self.left_out and self.left_out >= _MUCH_LEFT_OUT * (self.tiles + self.left_out):
+        kept = self.tiles + self.unread
+        if self.left_out and self.left_out >= _MUCH_LEFT_OUT * (kept + self.left_out):
             shown = " They are outlined in red in the mask picture." if with_mask else ""
             yield (
                 f"left out {counted(self.left_out, 'tile')} that are not glass, as ink or dirt, and"
-                f" kept {self.tiles}.{shown}"
+                f" kept {kept}.{shown}"
             )
         if self.blurred and self.blurred >= _MUCH_BLURRED * self.tiles:
             shown = ", and tinted blue in the mask picture" if with_mask else ""

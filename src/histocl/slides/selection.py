@@ -46,6 +46,11 @@ class Input:
         """All that stand for it."""
         return (*(self.slide.files if self.slide else ()), *self.features)
 
+    def absolute(self) -> "Input":
+        """With paths that hold in any working folder."""
+        slide = self.slide and self.slide.absolute()
+        return replace(self, slide=slide, features=tuple(map(Path.absolute, self.features)))
+
 
 def select(
     given: PathLike | Iterable[PathLike],

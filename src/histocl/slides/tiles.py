@@ -12,6 +12,9 @@ from histocl.base.errors import HistoclError
 from histocl.data.fingerprint import Fingerprint
 from histocl.data.tables import patchcamelyon
 
+CHECKED_TILES = 8
+"""On so many tiles of each slide or table, an encoder in int8 is compared with float32."""
+
 
 def read_tile(path: Path) -> np.ndarray:
     """``[H, W, 3]`` uint8, with anything transparent laid on white."""

@@ -22,6 +22,7 @@ _CLOSE_UP_PIXELS = 64
 _MOST_ENLARGEMENT = 1.1
 _TILE_SIDES = (16, 4096)
 _KEPT, _LEFT_OUT, _BLURRED, _DAMAGED = (0, 150, 60), (220, 0, 0), (0, 110, 255), (255, 140, 0)
+_UNREAD = (70, 70, 70)
 _PIECE, _LEAST_PIECE, _STORED_TILE = 2048, 32, 512  # pixels of the level that is read
 _MOST_FAILURES = 5000
 
@@ -98,16 +99,19 @@ class Tiling:
         marked[*((coords - self.origin) // self.side).T[::-1]] = True
         return marked
 
-    def picture(self, blurred: np.ndarray | None = None) -> Image.Image:
+    def picture(
+        self, blurred: np.ndarray | None = None, unread: np.ndarray | None = None
+    ) -> Image.Image:
         """The overview, with the kept tiles outlined and the rest dimmed.
 
-        ``blurred`` has the ``[N, 2]`` corners of tiles to tint.
+        ``blurred`` and ``unread`` have the ``[N, 2]`` corners of tiles to tint blue and grey.
         """
         pixels = self.overview.pixels
         shown = np.where(self._grown(self.kept)[..., None], pixels, pixels - pixels // 4)
-        if blurred is not None:
-            tinted = self._grown(self.grid(blurred))
-            shown[tinted] = shown[tinted] // 2 + np.array(_BLURRED, np.uint8) // 2
+        for corners, tint in ((blurred, _BLURRED), (unread, _UNREAD)):
+            if corners is not None:
+                tinted = self._grown(self.grid(corners))
+                shown[tinted] = shown[tinted] // 2 + np.array(tint, np.uint8) // 2
         for tiles, colour in ((self.left_out, _LEFT_OUT), (self.kept, _KEPT)):
             around = np.pad(inside := self._grown(tiles), 2)
             core = around[:-4, 2:-2] & around[4:, 2:-2] & around[2:-2, :-4] & around[2:-2, 4:]

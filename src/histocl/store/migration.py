@@ -5,6 +5,7 @@ share a tensor file of format 1. Tensors are therefore told by their keys.
 """
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from statistics import NormalDist
@@ -136,7 +137,9 @@ def migrate_tensors(
         slopes = tensors["bias"].new_zeros(len(tensors["bias"]), len(tensors["bias"]))
         return {**(_router(tensors) if "trust" in tensors else tensors), "slopes": slopes}
     if "familiarity.limit" in tensors:
-        return _solved_task(tensors)
+        tensors = _solved_task(tensors)
+    if part.startswith("task-"):
+        return _with_agreement(tensors)
     if "triage.mass" in tensors:
         return _task_sums(tensors, read(part.replace("sums", "task")), settings)
     return tensors
@@ -158,6 +161,12 @@ def _solved_task(old: "Tensors") -> "Tensors":
     new["familiarity.scale"] = limit.new_tensor([(logs / count).exp() if count > 0 else 0, 1])
     specialists = (name.removesuffix("taught") for name in old if name.endswith(".taught"))
     return new | {f"{prefix}attention": limit.new_zeros(()) for prefix in specialists}
+
+
+def _with_agreement(old: "Tensors") -> "Tensors":
+    """A specialist whose samples were never tried is taken to need every tile."""
+    attention = (name for name in old if re.fullmatch(r"specialist\d+\.attention", name))
+    return {name.replace("attention", "agreement"): 0 * old[name] for name in attention} | dict(old)
 
 
 def _task_sums(old: "Tensors", solved: "Tensors", settings: Mapping[str, Any]) -> "Tensors":

@@ -26,7 +26,8 @@ _PIECE_ROWS = 2**14
 class Bag:
     """A slide's ``[N, D]`` float32 features, and what is known of how they were made.
 
-    Only histocl's own files give the ``tissue_rule``, and whether the tiles were ``outlined``.
+    Only histocl's own files give the ``tissue_rule``, whether the tiles were ``outlined``, and how
+    many were left ``unread``.
     """
 
     features: Tensor
@@ -34,6 +35,7 @@ class Bag:
     scale: Scale | None = None
     tissue_rule: int | None = None
     outlined: bool | None = None
+    unread: int = 0
 
 
 def read_bag(
@@ -60,7 +62,8 @@ def read_bag(
         rule = int(said.get("tissue_rule", 1)) if ours else None
     features = features[rows(len(features))] if rows else features
     outlined = "regions" in said if ours else None
-    return Bag(features, _fingerprint(features.shape[1], said), scale, rule, outlined)
+    unread = int(said.get("unread_tiles", 0)) if ours else 0
+    return Bag(features, _fingerprint(features.shape[1], said), scale, rule, outlined, unread)
 
 
 def stored_shape(origin: Origin, key: str | None = None) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +14,27 @@ from histocl.data.features.origins import HeldBag, Origin, opened
 from histocl.data.tables.frames import cell_text
 from histocl.data.tables.rows import parse_number
 
+UNREAD = "unread"
+"""The array of a feature file that holds the corners of the tiles that were not read."""
+
 
 @dataclass(frozen=True)
 class TileCoords:
     """Top-left corners ``[N, 2]`` as (x, y), and a tile's side: in level-0 pixels, or in µm.
 
-    ``bounds`` is the slide's x, y, width and height, where they are known.
+    ``bounds`` is the slide's x, y, width and height, where they are known. ``unread``
+    ``[M, 2]`` has the corners of the tissue's other tiles, if only a part of them was read.
     """
 
     corners: np.ndarray
     side: float
     in_microns: bool = False
     bounds: tuple[int, int, int, int] | None = None
+    unread: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+
+    def of_tissue(self) -> np.ndarray:
+        """``[N + M, 2]``: the ``corners``, and then the ``unread`` ones."""
+        return np.concatenate([self.corners, self.unread])
 
     def in_pixels(self, mpp: float | None) -> "TileCoords":
         """In level-0 pixels, if they are so already or the scan's µm per pixel is known."""
@@ -67,6 +76,8 @@ def read_coords(origins: Iterable[Origin], tiles: int, key: str | None = None) -
             if corners is not None and len(corners) == tiles and np.isfinite(corners).all():
                 said = container.attributes(name)
                 coords = _coords(corners, said)
+                if "histocl_format" in said and UNREAD in container.arrays:
+                    coords = replace(coords, unread=container.arrays[UNREAD][()])
                 if found is None:
                     found = coords
                 if _stated_side(said) and _same_places(coords, found):

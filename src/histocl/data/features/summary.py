@@ -36,6 +36,7 @@ class Summary:
     spread: float
     has_blank_tile: bool
     tiles: int
+    unread: int
 
 
 def summarise(bag: Bag) -> Summary:
@@ -56,6 +57,7 @@ def summarise(bag: Bag) -> Summary:
         spread=float(sample.std(1, correction=0).median()),
         has_blank_tile=not norms.all(),
         tiles=len(tiles),
+        unread=bag.unread,
     )
 
 

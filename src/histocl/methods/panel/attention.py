@@ -1,5 +1,6 @@
 """A specialist's network: gated attention over a bag's tiles (Ilse et al., 2018)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -55,6 +56,13 @@ class GatedAttention(nn.Module):
 def pool(read: Tensor) -> Tensor:
     """One bag's ``[M, N, 1 + C]`` readings to the members' mean ``[C]`` logits."""
     return (read[..., :1].softmax(1) * read[..., 1:]).sum(1).mean(0)
+
+
+def sample_agreement(read: Tensor, tiles: int) -> Tensor:
+    """The share of a bag's disjoint samples of so many ``tiles`` that give its top logit."""
+    samples = math.ceil(read.shape[1] / tiles)
+    tops = torch.stack([pool(read[:, first::samples]).argmax() for first in range(samples)])
+    return (tops == pool(read).argmax()).float().mean()
 
 
 def _uniform(members: int, inputs: int, outputs: int) -> nn.Parameter:

@@ -25,6 +25,7 @@ from histocl.methods.panel.task import BEYOND_DOUBT, Parts, TaskPanel, Triaged
 from histocl.methods.settings import PanelSettings
 
 _BLENDED = 0.6  # triage's usual factor in a blend, before the specialist takes its share
+_MOST_ALIKE = 4  # specialists for the same classes after a merge, since each reads every bag
 
 
 @dataclass
@@ -62,6 +63,16 @@ class _Blend:
             detector.observe(said.measures[rows], ~right[:, detector.normal], cases, finds)
 
 
+def _best_taught(blends: Sequence[_Blend]) -> list[_Blend]:
+    """Without any specialist whose classes are all known to enough that are better taught."""
+
+    def rivals(own: Specialist) -> int:
+        others = (blend.specialist for blend in blends)
+        return sum(each.rank > own.rank and {*own.classes} <= {*each.classes} for each in others)
+
+    return [blend for blend in blends if rivals(blend.specialist) < _MOST_ALIKE]
+
+
 class ClassTask(TaskPanel):
     """Chooses among one task's classes, which it numbers from 0."""
 
@@ -71,6 +82,10 @@ class ClassTask(TaskPanel):
         self._calibration = Calibration([USUAL_FACTOR], spread=0.5)
         self._blends: list[_Blend] = []
         self._trained: Specialist | None = None  # by the last update, so its members have folds
+
+    @property
+    def specialists(self) -> list[Specialist]:
+        return [blend.specialist for blend in self._widest_first()]
 
     def _renumber(self, places: Sequence[int], classes: int, retired: bool = False) -> None:
         super()._renumber(places, classes, retired)
@@ -92,7 +107,7 @@ class ClassTask(TaskPanel):
     def _absorb(self, other: Self, name: str) -> None:
         super()._absorb(other, name)
         self._calibration.losses += other._calibration.losses
-        self._blends += other._blends
+        self._blends = _best_taught(self._blends + other._blends)
 
     def guess(self, summary: Summary) -> Tensor:
         scores = self._scores(summary.units[None], summary.sketch[None])[0]
@@ -100,7 +115,7 @@ class ClassTask(TaskPanel):
 
     def read(self, bag: Tiles, summary: Summary, tiles: bool, coords: FindCoords) -> Answer:
         scores = self._scores(summary.units[None], summary.sketch[None])
-        specialists = [blend.specialist for blend in self._widest_first()]
+        specialists = self.specialists
         found = [specialist.read(bag, summary.magnitude, coords) for specialist in specialists]
         (probabilities,) = self._blended(scores, [opinion for opinion, _, _ in found])
         share = max((share for _, _, share in found if share is not None), default=None)

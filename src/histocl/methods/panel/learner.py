@@ -9,7 +9,7 @@ import torch
 
 from histocl.base.errors import HistoclError
 from histocl.base.runtime import Runtime, seeded
-from histocl.data.classes import Classes
+from histocl.data.classes import NO_CLASS, Classes
 from histocl.data.examples import Revision, Update
 from histocl.data.features.bags import Tiles
 from histocl.data.features.coords import FindCoords, no_coords
@@ -100,6 +100,13 @@ class PanelLearner(Learner):
 
     def reversals(self, task: int) -> list[tuple[int, int]]:
         return self.tasks[task].reversals
+
+    def normal_classes(self, task: int) -> set[int]:
+        return {each.normal for each in self.tasks[task].specialists} - {NO_CLASS}
+
+    def answers_from_samples(self, task: int) -> bool:
+        specialists = self.tasks[task].specialists
+        return bool(specialists) and all(each.answers_from_samples for each in specialists)
 
     def value_spread(self, task: int) -> tuple[float, float]:
         found = self.tasks[task]

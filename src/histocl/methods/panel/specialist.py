@@ -19,9 +19,9 @@ from histocl.data.classes import NO_CLASS
 from histocl.data.examples import Example, balancing_weights, in_batches, random_tiles
 from histocl.data.features.bags import Tiles
 from histocl.data.features.coords import FindCoords
-from histocl.methods.learner import Tensors, fill, group, nest, take
+from histocl.methods.learner import SAMPLE_TILES, Tensors, fill, group, nest, take
 from histocl.methods.networks.standardiser import Standardiser
-from histocl.methods.panel.attention import ALL, GatedAttention, pool
+from histocl.methods.panel.attention import ALL, GatedAttention, pool, sample_agreement
 from histocl.methods.panel.detector import (
     LEAST_TILES,
     Detector,
@@ -40,6 +40,7 @@ _MOST_TILES_PER_STEP, _LEAST_BAGS = 8192, 4  # long bags share a step with fewer
 _CHUNK = 4096
 _MOST_CHECKS, _HELD_BYTES = 256, 2**29  # of the held-out bags that stop the training
 _PROBES = 32  # bags of each class on which the normal class is sought
+_LEAST_AGREEMENT = 0.85  # of small samples with their whole bags, in the class that has least
 _AVERAGING = 0.95  # what a step keeps of the running average of the weights
 _FOUND = 0.9  # of the loss of guessing. Until then it trains on, since a lesion is found suddenly
 
@@ -79,7 +80,7 @@ class Specialist:
         self._normalise = features.normalise
         self.taught = 0
         self.detector: Detector | None = None
-        self._normal, self._usual_attention = NO_CLASS, 0.0
+        self._normal, self._usual_attention, self._agreement = NO_CLASS, 0.0, 0.0
         s = settings
         self._standardiser = Standardiser(inputs).to(runtime.device)
         self._network = GatedAttention(inputs, len(outputs), s.members, s.width, s.dropout)
@@ -90,10 +91,25 @@ class Specialist:
         """In the order of its logits."""
         return [label for label in dict.fromkeys(self.outputs) if label != NO_CLASS]
 
+    @property
+    def normal(self) -> int:
+        """The class that is the lack of a finding, or `NO_CLASS`."""
+        return [*self.classes, NO_CLASS][self._normal]
+
+    @property
+    def answers_from_samples(self) -> bool:
+        """Whether samples of its training bags got the answers of the whole bags."""
+        return self._agreement >= _LEAST_AGREEMENT
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Higher if it is better taught. Its weights break a tie, and no order of a merge does."""
+        return self.taught, float(self._network.attention.detach().sum())
+
     def renumber(self, places: Sequence[int]) -> None:
         """Move each class to its place, which may be another's too, or `NO_CLASS`."""
         places = [*places, NO_CLASS]
-        normal = places[[*self.classes, NO_CLASS][self._normal]]
+        normal = places[self.normal]
         self.outputs = [places[label] for label in self.outputs]
         self._normal = self._place(normal)
         if self._normal == NO_CLASS:
@@ -189,6 +205,7 @@ class Specialist:
             "taught": torch.tensor(self.taught),
             "background": torch.tensor(self._normal),
             "attention": torch.tensor(self._usual_attention, dtype=torch.float64),
+            "agreement": torch.tensor(self._agreement, dtype=torch.float64),
             **nest(network=network, standardiser=self._standardiser.state_dict()),
             **nest(detector=self.detector.state() if self.detector else {}),
         }
@@ -201,6 +218,7 @@ class Specialist:
             place = range(len(self.classes)).index(self._normal)
             self.detector = Detector.stored(own, place, self.settings.members)
         self._usual_attention = float(take(state, "attention", torch.float64))
+        self._agreement = float(take(state, "agreement", torch.float64, least=0))
         fill(self._network, group(state, "network"), torch.float16)
         fill(self._standardiser, group(state, "standardiser"), torch.float32)
         take(state, "standardiser.spread", torch.float32, None, least=1e-38)
@@ -247,17 +265,24 @@ class Specialist:
             yield from readings.split([*map(len, batch)], 1)
 
     def _probe(self, probes: Sequence[Example], share: float, seek: bool) -> None:
-        """Move the usual attention and the bias by an update's ``share``; ``seek`` a normal."""
+        """Move the usual attention, the samples' agreement and the bias by an update's ``share``.
+
+        It may ``seek`` a normal class too.
+        """
         logits = torch.empty(len(probes), len(self.classes))
         attention, levels = torch.empty(len(probes)), torch.empty(len(probes), len(self.classes), 3)
+        agreements, targets = torch.empty(len(probes)), self._targets(probes)
         for row, raw in enumerate(self._read_all(self._network, map(self._thinned, probes))):
             attention[row], logits[row] = raw[..., 0].mean(), self._logits(pool(raw))
             levels[row] = tile_levels(self._readings(raw).mean(0))
+            agreements[row] = sample_agreement(raw, SAMPLE_TILES)
+        least = min(float(agreements[targets == each].mean()) for each in targets.unique())
+        self._agreement += (share if self._agreement else 1) * (least - self._agreement)
         self._usual_attention += share * (float(attention.mean()) - self._usual_attention)
         if seek and self._normal == NO_CLASS:
-            found = find_normal(levels, self._targets(probes))
+            found = find_normal(levels, targets)
             self._normal = NO_CLASS if found is None else found
-        self._centre(logits, self._targets(probes) == self._normal, share)
+        self._centre(logits, targets == self._normal, share)
 
     def _centre(self, logits: Tensor, is_normal: Tensor, share: float) -> None:
         """Go to the middle of any gap between the normal bags' ``[B, K]`` logits and the rest.

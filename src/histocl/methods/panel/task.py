@@ -19,6 +19,7 @@ from histocl.methods.learner import Answer, HeldOut, Tensors, checking, group, n
 from histocl.methods.panel.familiarity import Familiarity
 from histocl.methods.panel.folds import FOLDS, NO_FOLD, draw_folds
 from histocl.methods.panel.random_features import RandomFeatures, Summary
+from histocl.methods.panel.specialist import Specialist
 from histocl.methods.panel.sums import ClassStatistics, SiteSums
 from histocl.methods.settings import PanelSettings
 
@@ -76,6 +77,11 @@ class TaskPanel(ABC):
         self.classes, self._has_retired = 0, False
         self.sites = SiteSums(features.size)
         self.familiarity = Familiarity(features.sketch_size, settings.familiarity)
+
+    @property
+    def specialists(self) -> list[Specialist]:
+        """Only a task of classes has any."""
+        return []
 
     def learn(self, update: Update, seed: int) -> None:
         """Add cases or classes, from an update of this task alone.

@@ -1,23 +1,24 @@
 """Turning whatever `predict` is given into bags that fit the model."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 
-from histocl.base.errors import HistoclError, UsageError, counted, listing
+from histocl.base.errors import HistoclError, UsageError, counted, listing, spelled
 from histocl.base.progress import log
 from histocl.data.features import Features
-from histocl.data.features.bags import LongBag, Tiles, read_bag
+from histocl.data.features.bags import LongBag, Tiles, in_memory, read_bag
 from histocl.data.features.coords import TileCoords, read_coords
 from histocl.data.features.index import holds_all_slides
 from histocl.data.features.origins import Origin, pick_file
-from histocl.data.fingerprint import Scale, TissueChoice, check_mpp
+from histocl.data.fingerprint import Fingerprint, Scale, TissueChoice, check_mpp
 from histocl.data.paths import (
     FEATURE_SUFFIXES,
     IMAGE_SUFFIXES,
@@ -38,8 +39,9 @@ from histocl.ops.intake.shifts import ignores_magnitude, magnitude_ratio
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import EmbedOptions
 from histocl.slides.discovery import SlideFile
+from histocl.slides.sampling import check_max_tiles
 from histocl.slides.selection import Input, select, select_held
-from histocl.slides.tiles import read_pixels, read_tile, tile_exists
+from histocl.slides.tiles import CHECKED_TILES, read_pixels, read_tile, tile_exists
 from histocl.store.manifest import Manifest
 
 if TYPE_CHECKING:
@@ -53,13 +55,25 @@ _IDS = ("slide_id", "filename")
 
 @dataclass(frozen=True)
 class ReadInput:
-    """An input's ``[N, D]`` bag or its pixels, where its tiles lie, and how it was made."""
+    """An input's ``[N, D]`` bag or its pixels, where its tiles lie, and how it was made.
+
+    ``unread`` counts the tiles of tissue that it lacks. A raw slide has a ``quality``, and a
+    feature file has its name and its encoder in ``made``.
+    """
 
     tiles: Tiles
     coords: TileCoords | None = None
     scale: Scale | None = None
     tissue: TissueChoice = TissueChoice()  # noqa: RUF009 (it is frozen)
     magnitude: float | None = None
+    unread: int = 0
+    quality: "Quality | None" = None
+    made: tuple[str, Fingerprint] | None = None
+
+
+def joined(read: Sequence[ReadInput]) -> Tiles:
+    """One bag of a patient's slides."""
+    return torch.cat([in_memory(each.tiles) for each in read]) if read[1:] else read[0].tiles
 
 
 class InputReader:
@@ -72,6 +86,7 @@ class InputReader:
         self, opened: OpenModel, model: Manifest, tasks: Sequence[str], options: EmbedOptions
     ) -> None:
         check_mpp(options.mpp, "`mpp=`")
+        check_max_tiles(options.max_tiles)
         self._opened, self._model, self._options = opened, model, options
         self._tasks = tasks or list(model.tasks)
         self._key = options.feature_key or remembered_key(model, self._tasks)
@@ -90,9 +105,13 @@ class InputReader:
         raw = [i for i in inputs if i.slide and not i.features and tile_exists(i.slide.path)]
         if options.regions is not None and (self._of_tiles or not raw):
             raise UsageError("`regions=` is for raw slides, and there are none. Leave it out.")
+        if options.max_tiles and (self._of_tiles or len(raw) < len(inputs)):
+            log.warning(spelled("`max_tiles=` is for raw slides. The other inputs are read whole."))
         if raw and not self._side:
             encoder = self._encoder.fingerprint.encoder
-            if not self._of_tiles:  # found out now, since embedding a slide takes minutes
+            if self._of_tiles:
+                self._encoder.check(_some_tiles(raw), "the tiles")
+            else:  # found out now, since embedding a slide takes minutes
                 planned = ReadInput(torch.zeros(0), None, self._scale, self._raw_tissue)
                 self._refuse_misfit(raw[0].id, planned)
                 _ = self._outlines
@@ -152,7 +171,38 @@ class InputReader:
         return [found for file in gather(given, IMAGE_SUFFIXES) for found in _tiles(file)]
 
     def read(self, found: Input) -> ReadInput:
-        """Refuses an input that none of the tasks may answer."""
+        """At most ``max_tiles`` of a raw slide, and all of any other input."""
+        with self.reading(found) as read:
+            return read(self._options.max_tiles)
+
+    @contextmanager
+    def reading(self, found: Input) -> Iterator[Callable[[int | None], ReadInput]]:
+        """Gives a function that reads a raw slide up to so many tiles, and any other input whole.
+
+        Refuses an input that none of the tasks may answer.
+        """
+        if (whole := self._read_whole(found)) is not None:
+            yield lambda _: whole
+            return
+        from histocl.slides.reader import Slide
+        from histocl.slides.regions import regions_of
+        from histocl.slides.slide_bag import SlideBag
+
+        assert found.slide
+        regions = regions_of(found.slide, self._outlines) if self._outlines else None
+        scale, encoder = self._scale, self._encoder
+        with Slide(found.slide.path, found.slide.mpp, encoder.fingerprint.icc) as slide:
+            bag = SlideBag(slide, scale, encoder, regions)
+
+            def read(most: int | None) -> ReadInput:
+                tiles, coords, quality = bag.read(most)
+                tissue, unread = self._raw_tissue, quality.unread
+                return ReadInput(tiles, coords, scale, tissue, unread=unread, quality=quality)
+
+            yield read
+
+    def _read_whole(self, found: Input) -> ReadInput | None:
+        """None for a raw slide."""
         if found.held:
             return self._read_features([found.held])
         if not found.files():
@@ -171,12 +221,7 @@ class InputReader:
         assert found.slide
         if self._of_tiles:
             return ReadInput(self._encoder.embed([read_tile(found.slide.path)]))
-        from histocl.slides.embedding import embed_slide
-        from histocl.slides.regions import regions_of
-
-        regions = regions_of(found.slide, self._outlines) if self._outlines else None
-        bag, coords = embed_slide(found.slide, self._scale, self._encoder, regions)
-        return ReadInput(bag, coords, self._scale, self._raw_tissue)
+        return None
 
     def extract(self, scan: SlideFile, path: Path) -> "Quality":
         """Write the feature file of a scan, made as the tasks' own were."""
@@ -188,7 +233,8 @@ class InputReader:
         self._refuse_misfit(scan.id, ReadInput(torch.zeros(0), None, scale, self._raw_tissue))
         with Slide(scan.path, scan.mpp, made.icc) as slide:
             tiling = find_tiles(slide, scale, None)
-            return FeatureFile(path, scan, scale, made).write(slide, tiling, self._encoder)
+            target = FeatureFile(path, scan, scale, made, int8=self._opened.runtime.int8)
+            return target.write(slide, tiling, self._encoder)
 
     def _held(
         self, given: Features, slide_list: TableLike | None, mpp: float | None
@@ -215,6 +261,8 @@ class InputReader:
             bag.scale,
             TissueChoice.of_bag(bag.tissue_rule, bag.outlined),
             None if ignores_magnitude(self._model) else float(bag.features.norm(dim=1).median()),
+            bag.unread,
+            made=(path.name, bag.fingerprint),
         )
         self._refuse_misfit(path.name, found)
         return found
@@ -294,6 +342,13 @@ def _scan_mpp(found: Input) -> float | None:
         with suppress(HistoclError), Slide(found.slide.path) as slide:
             return slide.stated_mpp
     return found.mpp
+
+
+def _some_tiles(inputs: Sequence[Input]) -> Iterator[np.ndarray]:
+    """Readable ones, from all over the list."""
+    for each in inputs[:: max(1, len(inputs) // CHECKED_TILES)]:
+        with suppress(HistoclError):  # it gets its own error later
+            yield read_tile(each.files()[0])
 
 
 def _tiles(file: Path) -> list[Input]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from histocl.base.errors import HistoclError, counted, listing
+from histocl.data.classes import says_normal
 from histocl.data.problems import ALLOW_SHIFT, Problem, error, warning
 from histocl.data.tables.rows import Row
 from histocl.data.targets import ValueTarget, find_target
@@ -32,7 +33,7 @@ def shifts(
 ) -> list[Problem]:
     """``past`` are the tasks that stay in the ``model``, and ``learner`` is the model's."""
     try:
-        found = _other_tissue(rows, task, source)
+        found = _other_tissue(rows, task, source) + _parts(rows, task, source, model, learner)
         ratio = magnitude_ratio(source.magnitude(rows), [task] if task.updates else past.values())
     except HistoclError:  # a file that cannot be read is named elsewhere
         return []
@@ -89,6 +90,23 @@ def _other_tissue(rows: Sequence[Row], task: Task, source: Source) -> list[Probl
         for kind, ids in kinds.items()
         if (conflict := usual.conflict(kind))
     ]
+
+
+def _parts(
+    rows: Sequence[Row], task: Task, source: Source, model: Manifest | None, learner: Learner
+) -> list[Problem]:
+    """A part of a slide may lack the finding that its label names, or that a score depends on."""
+    ids = [row.id for row, bag in zip(rows, source.summaries(rows), strict=False) if bag.unread]
+    number = model.classes.find_task(task.name) if model and task.updates else None
+    learned = number is not None and learner.normal_classes(number)
+    if not (ids and (learned or task.normal or any(map(says_normal, task.labels)))):
+        return []
+    message = (
+        f"{task.name} looks for a finding, but only a part of the tissue was read for"
+        f" {counted(len(ids), 'slide')}: {listing(ids)}."
+    )
+    remedy = "Run `histocl.extract()` again without `max_tiles=`, which adds the rest."
+    return [error(message, remedy, ids, ALLOW_SHIFT)]
 
 
 def _other_unit(rows: Sequence[Row], task: Task, mean: float, deviation: float) -> list[Problem]:

@@ -27,7 +27,14 @@ from histocl.data.fingerprint import Fingerprint
 from histocl.data.problems import Problem, error
 from histocl.data.tables.rows import Row
 from histocl.ops.intake.compatibility import FeatureCompatibility
-from histocl.slides.tiles import pixels_fingerprint, read_pixels, read_tile, tile_exists, tile_key
+from histocl.slides.tiles import (
+    CHECKED_TILES,
+    pixels_fingerprint,
+    read_pixels,
+    read_tile,
+    tile_exists,
+    tile_key,
+)
 from histocl.store.files import sha256
 
 if TYPE_CHECKING:
@@ -371,6 +378,8 @@ class EmbeddedTiles(TileFiles):
 
     def _loaders(self, rows: Sequence[Row], task: str) -> list[Loader]:
         new, size = [row.id for row in rows if row.id not in self._bags], self._encoder.batch
+        some = new[:: max(1, len(new) // CHECKED_TILES)]
+        self._encoder.check((read_tile(self.folder / name) for name in some), task)
         for start in track(range(0, len(new), size), f"{task}: embedding tiles"):
             names = new[start : start + size]
             bags = self._encoder.embed([read_tile(self.folder / name) for name in names])[:, None]

@@ -54,7 +54,7 @@ function square(tile, zoom, origin) {
 function paint(pen, tiles, zoom, origin) {
   for (const tile of tiles) {
     const box = square(tile, zoom, origin);
-    pen.fillStyle = data.colours[map.inks[tile]];
+    pen.fillStyle = data.colours[map.inks[tile]] ?? data.unread; // those come last, without ink
     pen.clearRect(...box); // where tiles overlap, the highest shows
     pen.fillRect(...box);
   }
@@ -98,7 +98,8 @@ function draw() {
 function readPointed() {
   const point = pointer && viewport.pointFromPixel(pointer, true);
   const tile = point && tilesWithin({ ...point, width: 0, height: 0 }).at(-1);
-  byId("pointed").value = tile === undefined ? "" : `This tile scores ${map.scores[tile].toFixed(2)}.`;
+  const score = map.scores[tile]?.toFixed(2);
+  byId("pointed").value = tile === undefined ? "" : score ? `This tile scores ${score}.` : "This tile was not read.";
 }
 
 // A page on disk would show the overlay's file as text, so it saves a packed copy in its place.
@@ -148,7 +149,7 @@ function goTo(tile) {
 
 function show(number) {
   map = data.maps[number];
-  map.rising ??= Uint32Array.from(map.inks.keys()).sort((a, b) => map.inks[a] - map.inks[b]);
+  map.rising ??= Uint32Array.from(data.x.keys()).sort((a, b) => (map.inks[a] ?? -1) - (map.inks[b] ?? -1));
   strip = sections[number].querySelector("img");
   coarse = undefined;
   switches[number].checked = true;

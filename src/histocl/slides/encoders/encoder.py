@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -17,8 +17,10 @@ from histocl.base.progress import log
 from histocl.base.runtime import Runtime, seeded, to_device
 from histocl.data.fingerprint import IN_SRGB, Fingerprint, identify
 from histocl.slides.encoders.catalogue import ENCODERS, split_name
+from histocl.slides.encoders.int8 import Int8Network
 from histocl.slides.encoders.loading import load, place_weights
 
+LEAST_COSINE = 0.99
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _NO_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory|ALLOC_FAILED")
 _FREE_MEMORY = "Free its memory, or choose another `device=` or a smaller encoder."
@@ -39,6 +41,7 @@ class Encoder:
             torch.float16 if runtime.float16 else torch.bfloat16 if runtime.bfloat16 else None
         )
         self._automatic = runtime.automatic
+        self._int8: Int8Network | None = None
         on_cpu = device.type == "cpu"  # where a larger batch outgrows the cache
         self.batch = batch or (128 if not on_cpu else 16 if runtime.bfloat16 else 8)
         name = full_name(name)
@@ -66,6 +69,7 @@ class Encoder:
             probe = self.embed([np.zeros((loaded.side, loaded.side, 3), np.uint8)])
             if probe.ndim != 2:
                 raise ValueError("it gives no single vector for an image")
+        self._int8 = Int8Network(name, loaded) if runtime.int8 else None
         transform = "bicubic {}, mean {}, std {}".format(loaded.side, *map(list, loaded.colours))
         transform += f", the middle of {self._cropped}" if self._cropped else ""
         self.fingerprint = Fingerprint(
@@ -92,6 +96,21 @@ class Encoder:
                 log.info("Memory ran out, so batches now have %s.", counted(self.batch, "tile"))
         return torch.cat(parts)
 
+    @torch.no_grad()
+    def check(self, tiles: Iterable[np.ndarray], name: str) -> None:
+        """In int8, refuse to go on if it distorts these tiles of the input ``name``."""
+        if not (self._int8 and (sized := list(map(self._sized, tiles)))):
+            return
+        images = self._normalised(torch.from_numpy(np.stack(sized)))
+        exact = torch.cat([self._loaded.pool(part) for part in images.split(self.batch)])
+        cosine = float(torch.cosine_similarity(self._int8(images), exact).mean())
+        if not cosine >= LEAST_COSINE:
+            raise HistoclError(
+                f"{name}: 8 bits distort {self.fingerprint.encoder}. Its features have a cosine of"
+                f" {cosine:.4f} to those in float32, and the limit is {LEAST_COSINE}. Leave out"
+                " `precision='int8'`."
+            )
+
     def _checked(self, pixels: Tensor) -> Tensor:
         """Where float16 was not the user's own choice, an overflow ends it."""
         features = self._forward(pixels, half := self._half)
@@ -105,9 +124,12 @@ class Encoder:
     def _forward(self, pixels: Tensor, half: torch.dtype | None) -> Tensor:
         pixels = to_device(pixels, self.device)
         with self._turn, torch.autocast(self.device.type, half) if half else nullcontext():
-            images = pixels.float().sub_(self._mean).div_(self._std)
-            features = self._loaded.pool(images.permute(0, 3, 1, 2))  # stays channels-last
+            features = (self._int8 or self._loaded.pool)(self._normalised(pixels))
         return features.to("cpu", torch.float32, copy=True)  # a view would hold every token
+
+    def _normalised(self, pixels: Tensor) -> Tensor:
+        """``[B, H, W, 3]`` uint8 to ``[B, 3, H, W]``, which stays channels-last in memory."""
+        return pixels.float().sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
 
     def _sized(self, tile: np.ndarray) -> np.ndarray:
         side = self._loaded.side
