@@ -64,7 +64,7 @@ def lab(tmp_path_factory):
     for task, labels in tasks.items():
         rows = [{"slide_id": f"{c}-{n}", "label": c} for c in labels for n in range(10)]
         settings = small("panel") | {"specialist.rounds": 20, "specialist.rate": 0.02}
-        options = {"tasks": task, "group": task, "settings": settings, "report": False}
+        options = {"tasks": task, "group": task, "settings": settings, "max_error": 0.3}
         model.learn(pd.DataFrame(rows), features=folder / "features", **options)
     return SimpleNamespace(model=model, folder=folder, slide=lambda n: folder / f"{n}.tiff")
 
@@ -140,13 +140,14 @@ class BySign:
 
 
 def test_a_slide_on_the_boundary_is_seldom_settled_and_a_clear_one_always():
-    noise, model = torch.randn(3000, SIZES[0]), BySign()
-    assert sum(model.part(row).are_settled() for row in noise) <= 15  # 2 in 1,024 are expected
-    assert sum(model.part(row + 1).are_settled() for row in noise) <= 15  # as to the decision
-    assert all(model.part(row + 2).are_settled() for row in noise[:50])
+    noise, model = torch.randn(1000, SIZES[0]), BySign()
+    assert sum(model.part(row + 1).are_settled() for row in noise) <= 12  # 1 in 200 is expected
+    assert all(model.part(row + 1.4).are_settled() for row in noise[:20])
+    for_review = torch.randn(SIZES[2]) + 0.5
+    assert model.part(for_review).are_settled() and not model.part(for_review[::2]).are_settled()
 
 
-def test_a_part_is_accepted_only_if_its_groups_agree():
+def test_a_part_is_accepted_only_if_its_halves_agree():
     lucky, clear = torch.tensor([-1.0] * 9 + [40]), torch.full([10], 2.0)
     accepted = [BySign().part(tiles).vouched()[0].accepted for tiles in (lucky, clear, clear[:9])]
     assert accepted == [False, True, False]

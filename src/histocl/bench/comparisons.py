@@ -8,7 +8,8 @@ import numpy as np
 from scipy import stats
 
 from histocl.bench.answers import CLASS_SCORES, KAPPA, Part, mean_scores
-from histocl.data.classes import CLASS
+from histocl.data.classes import CLASS, Classes
+from histocl.data.targets import TARGETS, ValueTarget
 from histocl.scoring.answers import MODES
 from histocl.scoring.metrics import Estimates, bootstrap, interval, plain_value
 
@@ -95,6 +96,25 @@ class Resamples:
 def figure_name(mode: str, score: str) -> str:
     """A score's name in the results. Only those of classes differ by mode."""
     return f"{mode}_{score}" if score in (*CLASS_SCORES, KAPPA) else score
+
+
+def chance_levels(
+    parts: Sequence[Part], classes: Classes, names: Iterable[str]
+) -> dict[str, float]:
+    """Those of the scores that answers would have which are drawn evenly from the possible ones."""
+    levels = {
+        target.guarded[0]: target.chance
+        for target in TARGETS.values()
+        if isinstance(target, ValueTarget)
+    }
+    truths = [np.unique(part.modes["task_il"].truth) for part in parts if part.target == CLASS]
+    if truths:
+        choices = np.bincount([classes.task_of[number] for number in classes.answerable])
+        told = float(np.mean([np.mean(1 / choices[np.take(classes.task_of, t)]) for t in truths]))
+        for mode, share in (("task_il", told), ("class_il", told / len(classes.routed))):
+            own = {"accuracy": share, "balanced_accuracy": share, "auroc": 0.5, KAPPA: 0.0}
+            levels |= {figure_name(mode, score): level for score, level in own.items()}
+    return {name: levels[name] for name in names if name in levels}
 
 
 def holm(p_values: Iterable[float]) -> list[float]:

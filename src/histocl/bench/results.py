@@ -14,7 +14,7 @@ from histocl.bench.answers import (
     figures,
     main_score,
 )
-from histocl.bench.comparisons import Resamples, figure_name
+from histocl.bench.comparisons import Resamples, chance_levels, figure_name
 from histocl.bench.config import Config, Scenario
 from histocl.bench.jobs import Cell, Job, inequalities
 from histocl.bench.roc import against_the_rest
@@ -121,7 +121,14 @@ def _summarise(
 ) -> dict[str, Any]:
     """Each method's mean, spread and interval over its splits and seeds, and their differences."""
     if not runs:
-        return {"methods": {}, "main": [], "classes": [], "comparisons": [], "inequalities": []}
+        return {
+            "methods": {},
+            "chance": {},
+            "main": [],
+            "classes": [],
+            "comparisons": [],
+            "inequalities": [],
+        }
     each = {
         name: [r for r in runs if r.job.cell.method == name] for name in config.methods_of(scenario)
     }
@@ -152,6 +159,7 @@ def _summarise(
     return {
         "methods": methods,
         "main": main,
+        "chance": chance_levels(runs[0].answers, runs[0].job.stages[-1].classes, main),
         "classes": classes,
         "comparisons": resamples.differences(main),
         "inequalities": inequalities((run.job, run.tries) for run in runs),

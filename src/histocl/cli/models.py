@@ -9,47 +9,53 @@ import histocl
 from histocl.base.errors import counted, listing
 from histocl.cli.terminal import say, show_table
 from histocl.methods.settings import pixel_side
-from histocl.report import wording
+from histocl.report import changes, verdicts, wording
 
 if TYPE_CHECKING:
     from histocl import Forgetting, Problem
 
-_MOST_PARTS = 3
+_MOST_PARTS, _MOST_IDS = 3, 20
 
 
 def show_problems(problems: Sequence["Problem"]) -> None:
-    """Each problem. An error's ids are all listed, since each needs mending."""
+    """Each problem. An error's ids are listed too, since each needs mending."""
     for problem in problems:
-        lines = [f"{problem.severity.capitalize()}: {problem}"]
+        say(f"{problem.severity.capitalize()}: {problem}")
         if problem.severity == "error" and any(n not in problem.message for n in problem.ids):
-            lines += [f"    {name}" for name in problem.ids]
-        for line in lines:
-            say(line)
+            say(*(f"    {name}" for name in problem.ids[:_MOST_IDS]))
+            if more := len(problem.ids[_MOST_IDS:]):
+                say(f"    and {more} more, which --json lists")
     errors = sum(problem.severity == "error" for problem in problems)
     say(f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'warning')}.")
 
 
 def show_learning(model: Path, versions: Sequence[int]) -> None:
-    """The report of each version that was just stored, and where the model stands."""
+    """What each version that was just stored has done, and where the model stands."""
     for version in versions:
         found = histocl.info(model, version=version)
         update = next(each for each in found["versions"] if each["version"] == version)
-        if found["report"]:
-            say(*wording.report_summary(found["report"]))
-        if update["train"] and update["action"] not in ("merge", "switch"):
-            val = f" and {update['val']} validated" if update["val"] else ""
-            say(
-                f"Version {version}: {update['task']}, {update['train']} trained{val}, in"
-                f" {update['seconds']:.0f} s."
-            )
-        task = found["tasks"].get(update["task"])
+        task, report, done = found["tasks"].get(update["task"]), found["report"], ""
+        if update["train"] and update["action"] in (None, "replace"):
+            done = f" from {counted(update['train'], found['inputs'].removesuffix('s'))}"
+            done += f", and validated on {update['val']}," if update["val"] else ""
+            done += f" in {update['seconds']:.0f} s"
+        say(f"{changes.headline(update)}{done}.")
+        if report:
+            own = verdicts.of_report(report)
+            of_several = update["action"] in ("erase", "merge", "switch")
+            say(*(str(each) for each in own if of_several or each.subject == update["task"]))
         if task and update["action"] in (None, "replace", "correct", "threshold"):
             if point := task["operating_point"]:
                 say(f"The answer is {wording.operating_point(point)}.")
-            if update["action"] == "threshold":
-                say(*wording.record_summary(task["record"]))
-        if found["report"]:
-            _show_report(found["report"], model / "reports" / f"{version}.html")
+            if (report or update["action"]) and not update["held_back"]:
+                say(wording.decisions(task["record"]))
+        if report:
+            # More cases change no other task's told answer, and there is a report every week.
+            earlier = [each for each in found["updates"][:-1] if each["task"] == update["task"]]
+            routine = report["independent"] and earlier and not update["action"]
+            say(*report.get("notes", ()), *changes.effects(report))
+            say(*([] if routine else changes.unchecked(report)))
+            _show_report(report, model / "reports" / f"{version}.html")
     show_standing(model)
 
 
@@ -59,38 +65,24 @@ def show_standing(model: Path) -> None:
     say(f"{model} is at version {opened.version} and knows: {listing(opened.tasks, 50)}.")
 
 
-def _cells(steps: Mapping[str, Any], score: str) -> list[str]:
-    before = wording.figure(steps["before"]["value"], None, score) if steps["before"] else ""
-    return [before, *wording.progression(steps, score)[1:]]
-
-
 def _show_report(report: Mapping[str, Any], page: Path) -> None:
+    """A table of the scores that have moved."""
     rows = []
-    for entry in report["scores"]:
-        first = [wording.entry_title(entry, report), f"{entry['count']} {entry['rows']}"]
-        for mode, title in wording.MODE_TITLES.items():
-            score = wording.main_score(entry[mode])
-            name = wording.TITLES[score] if "target" in entry else title
-            if "target" in entry and all(score in entry[each] for each in wording.MODES):
-                name += f", {title}"
-            rows.append([*first, name, *_cells(entry[mode][score], score)])
-            first = ["", ""]
-        for score in (s for s in entry["guarded"][1:] if s in entry["task_il"]):
-            rows.append([*first, wording.TITLES[score], *_cells(entry["task_il"][score], score)])
+    for entry in (each for each in report["scores"] if each["kind"] == "old"):
+        title = wording.entry_title(entry, report)
+        for score in entry["guarded"]:
+            own = list(changes.score_rows(entry, score))
+            if any(cells[2] != "none" for _, cells in own):
+                for not_told, (before, after, change) in own:
+                    name = "  task not told" if not_told else wording.TITLES[score]
+                    rows.append([title, name, before.split(" ")[0], after.split(" ")[0], change])
+                    title = ""
     if rows:
-        plain = not any("target" in entry for entry in report["scores"])
-        what = "Balanced accuracy in percent" if plain else "Each task's main score"
-        say(f"{what}, with 95% intervals over patients:")
-        show_table(["task", "rows", "", "before", "after", "change"], rows, left=3)
-        say(*wording.MODES_EXPLAINED)
-    if changed := list(dict.fromkeys(change["id"] for change in report["changed"])):
-        say(f"The answer changed for {counted(len(changed), 'row')}: {listing(changed, 3)}.")
+        show_table(["task", "", "before", "after", "change (95% interval)"], rows, left=2)
     if "bridge" in report:
         show_table(wording.BRIDGE_TITLES, wording.bridge_rows(report["bridge"]), left=1)
         say(wording.BRIDGE_EXPLAINED)
-    if rows or "record" in report or "bridge" in report:
-        say(f"The report is {page}.")
-    print()
+    say(f"The report is {page}.")
 
 
 def show_info(info: Mapping[str, Any]) -> None:
@@ -109,6 +101,7 @@ def show_info(info: Mapping[str, Any]) -> None:
     say(f"Hash: {info['hash']}")
     own, whole = sum(info["bytes"].values()) / 1e6, info["folder_bytes"] / 1e6
     print(f"Size: {own:.1f} MB; the whole folder, {whole:.1f} MB\n")
+    say(*(str(verdicts.of_record(task, own["record"])) for task, own in info["tasks"].items()), "")
     rows = []
     for task, found in info["tasks"].items():
         labels = "\n".join([*wording.taught(found), *wording.task_notes(found)])

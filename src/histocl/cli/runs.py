@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from histocl.base.errors import counted
 from histocl.cli.terminal import say, show_table
-from histocl.report.benchmark_tables import class_tables, main_tables
+from histocl.report.benchmark_tables import benchmark_verdicts, class_tables, main_tables
 from histocl.report.wording import MODES_EXPLAINED
 
 if TYPE_CHECKING:
@@ -54,6 +54,7 @@ def show_encoders(encoders: Sequence[dict[str, Any]]) -> None:
 
 def show_benchmark(results: dict[str, Any], out: Path) -> None:
     """Each scenario's main scores, method by method."""
+    say(*map(str, benchmark_verdicts(results)), "")
     tables = [(table, _ACROSS) for table in main_tables(results)]
     tables += [(t, len(t.columns)) for each in results["scenarios"] for t in class_tables(each)]
     for table, across in tables:

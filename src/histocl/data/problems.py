@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from histocl.base.errors import HistoclError, counted, spelled
 from histocl.base.progress import log
@@ -15,12 +15,16 @@ _ARGUMENTS = {
 }
 _MOST_SHOWN = 12
 
+Harm = Literal["high", "medium", "low"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
     """An ``error`` stops `learn`, unless the option named by ``waiver`` is given.
 
     ``ids`` has every slide, patient, label or line that it concerns; ``message`` names a few.
+    The ``harm`` is ``high`` if a model or its scores may be wrong, ``medium`` if rows are lost or
+    something is in doubt, and ``low`` for a remark.
     """
 
     severity: Literal["error", "warning"] = "error"
@@ -28,6 +32,12 @@ class Problem:
     remedy: str = ""
     waiver: str | None = None
     ids: tuple[str, ...] = ()
+    harm: Harm = "high"
+
+    def waived(self) -> "Problem":
+        """The warning that an error becomes once its waiver is given."""
+        left_out = self.waiver in (SKIP_MISSING, SKIP_LEARNED)
+        return warning(self.message, self.ids, "medium" if left_out else "high")
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".rstrip()
@@ -42,9 +52,14 @@ def error(message: str, remedy: str, ids: Iterable[object], waiver: str | None =
     )
 
 
-def warning(message: str, ids: Iterable[str] = ()) -> Problem:
+def warning(message: str, ids: Iterable[str] = (), harm: Harm = "medium") -> Problem:
     """A problem that the work goes on after."""
-    return Problem(severity="warning", message=spelled(message), ids=tuple(ids))
+    return Problem(severity="warning", message=spelled(message), ids=tuple(ids), harm=harm)
+
+
+def by_harm(problems: Iterable[Problem]) -> list[Problem]:
+    """Each problem once: the errors first, and then the warnings from the gravest."""
+    return sorted(dict.fromkeys(problems), key=lambda p: (p.severity, get_args(Harm).index(p.harm)))
 
 
 def waivers_of(options: object) -> list[str]:
@@ -54,7 +69,7 @@ def waivers_of(options: object) -> list[str]:
 
 def raise_or_warn(problems: Iterable[Problem], waivers: Collection[str] = ()) -> None:
     """Refuse with every error that is not waived; if there is none, warn of the rest."""
-    problems = list(dict.fromkeys(problems))
+    problems = by_harm(problems)
     errors = [str(p) for p in problems if p.severity == "error" and p.waiver not in waivers]
     if len(errors) > _MOST_SHOWN:
         shown = [*errors[:_MOST_SHOWN], "... and more. `histocl.check()` lists them all."]

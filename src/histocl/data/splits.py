@@ -69,7 +69,7 @@ def set_aside(
         " of each class's rows instead, so validation scores and confidence will be optimistic."
     )
     singly = _take([[row] for row in shuffled(open_, seed)], sizes, _ROW_SHARE)
-    return singly, [warning(message, short)]
+    return singly, [warning(message, short, "high")]
 
 
 def _whole_sites(

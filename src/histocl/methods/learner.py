@@ -20,9 +20,6 @@ Tensors = Mapping[str, Tensor]
 State = Mapping[str, Tensors]
 """Named parts, each stored as one file."""
 
-SAMPLE_TILES = 32
-"""The fewest tiles that are asked to stand for a slide."""
-
 
 @dataclass(frozen=True)
 class Answer:
@@ -161,7 +158,7 @@ class Learner(ABC):
         return set()
 
     def answers_from_samples(self, task: int) -> bool:
-        """Whether `SAMPLE_TILES` tiles have been seen to stand for a task's training slides."""
+        """Whether small samples have been seen to stand for a task's training slides."""
         return False
 
     def value_spread(self, task: int) -> tuple[float, float]:

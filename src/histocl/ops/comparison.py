@@ -9,7 +9,7 @@ import numpy as np
 
 from histocl.base.errors import UsageError
 from histocl.data.classes import CLASS, Classes
-from histocl.data.targets import find_target
+from histocl.data.targets import ValueTarget, find_target
 from histocl.ops.eval_sets import EvalSet
 from histocl.ops.intake.plans import examples_of
 from histocl.scoring.answers import MODES, ByMode, Mode, Predictor, only
@@ -101,6 +101,7 @@ class Comparison:
         return {
             "scores": entries,
             "unchecked": list(dict.fromkeys(unchecked)),
+            "independent": model.learner.independent,
             "changed": list(changed.values()),
             "max_drop": self._gate and self._gate.max_drop,
             "losses": losses,
@@ -142,6 +143,10 @@ def _entry(own: EvalSet, kind: str, *states: tuple[Predictor, ByMode]) -> dict[s
         "patients": len(set(told.cases)),
         "guarded": guarded,
     }
+    if isinstance(target := find_target(task.target), ValueTarget):
+        entry |= target.counts(told.outcomes)
+    else:
+        entry["classes"] = len(set(told.truth))
 
     def scores(model: Predictor, answers: ByMode, mode: Mode) -> Estimates:
         positive = model.classes.find(task.name, point.positive) if point else None

@@ -71,7 +71,7 @@ class Correcting:
         self.model.refuse_export(current := self.model.folder.require())
         self._plan(current)
         waived = waivers_of(self.options)
-        found = (warning(p.message, p.ids) if p.waiver in waived else p for p in self.problems)
+        found = (p.waived() if p.waiver in waived else p for p in self.problems)
         return sorted(dict.fromkeys(found), key=lambda problem: problem.severity)
 
     def run(self) -> list[int]:

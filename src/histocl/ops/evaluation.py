@@ -14,10 +14,19 @@ from histocl.base.progress import log
 from histocl.base.writing import refuse_foreign, write_text
 from histocl.data.classes import spelling_key
 from histocl.data.paths import as_list
-from histocl.data.problems import ALLOW_LEAKS, Problem, error, raise_or_warn, waivers_of, warning
+from histocl.data.problems import (
+    ALLOW_LEAKS,
+    Problem,
+    by_harm,
+    error,
+    raise_or_warn,
+    waivers_of,
+    warning,
+)
 from histocl.data.tables.rows import Row, tidy_name, tidy_value
 from histocl.data.tables.write import refuse_other_file, write_csv
 from histocl.data.targets import ValueTarget, find_target
+from histocl.data.targets.survival import time_unit
 from histocl.ops.intake.cohort import Cohort
 from histocl.ops.intake.labels import LabelReader, TaskRows
 from histocl.ops.intake.leakage import learned_rows
@@ -30,6 +39,7 @@ from histocl.ops.options import EvaluateOptions
 from histocl.scoring.answers import MODES, Answers, ByMode, only
 from histocl.scoring.metrics import SMALL, calibration_error, mean_of_defined
 from histocl.scoring.scorecards import acceptance, accepted, scorecard
+from histocl.store.manifest import now
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -81,7 +91,12 @@ class Evaluator:
         reader = LabelReader(self.options, self.manifest.tasks)
         found = reader.read_to_score(as_list(self.options.tasks))
         self.cohort = Cohort(reader.table, self.options, self.model, self.manifest, found)
-        notes = [problem.message for problem in dict.fromkeys(self._answer(found))]
+        self.time_units = {
+            name: time_unit(own.table.columns.time)
+            for name, own in found.items()
+            if own.table.columns.time and "time" in own.target.columns
+        }
+        warnings = by_harm(self._answer(found))
         evaluation = self._figures(self.options.predictive_values)
         if self.options.keep is not None:
             keep_evaluation(
@@ -97,9 +112,9 @@ class Evaluator:
             from histocl.report.evaluation_page import evaluation_page
 
             name, noun = self.model.folder.path.resolve().name, self.cohort.source.noun
-            about = {"model": name, "table": reader.table.name, "noun": noun}
+            about = {"model": name, "table": reader.table.name, "noun": noun, "created": now()}
             shown = evaluation if self.options.predictive_values else self._figures(in_depth=True)
-            write_text(page, evaluation_page(shown, self.answers, self.predictor, about, notes))
+            write_text(page, evaluation_page(shown, self.answers, self.predictor, about, warnings))
         return evaluation
 
     def _answer(self, found: Mapping[str, TaskRows]) -> list[Problem]:
@@ -164,10 +179,14 @@ class Evaluator:
                 problems += disagreeing(rows, name)
         if manifest.exported:
             problems.append(
-                warning("An export cannot tell whether it was trained on these patients.")
+                warning(
+                    "An export cannot tell whether it was trained on these patients.", harm="high"
+                )
             )
         elif any(update.anonymous for task in manifest.tasks.values() for update in task.updates):
-            problems.append(warning("Merged exports name no patients, so these may be among them."))
+            problems.append(
+                warning("Merged exports name no patients, so these may be among them.", harm="high")
+            )
         return chosen, problems + self.cohort.compatibility.doubts
 
     def _leaks(
@@ -182,6 +201,7 @@ class Evaluator:
                     f" {len(learned[task])} of {counted(len(rows), 'row')}, whose patient or"
                     f" {source.noun} the model has learned: {listing(cases)}.",
                     cases,
+                    "high" if allowed else "medium",
                 )
             rest = [r for r in rows if r not in learned[task] and self.predictor.classes.routed[1:]]
             others = learned_rows(source, rest, self.manifest.tasks.values(), ["train"])
@@ -190,6 +210,7 @@ class Evaluator:
                     f"{task}: another task was trained on {counted(len(cases), 'patient')} of"
                     f" these, which can flatter the scores with no task told: {listing(cases)}.",
                     cases,
+                    "high",
                 )
         if chosen and not allowed and all(len(learned[t]) == len(set(chosen[t])) for t in chosen):
             message = (
@@ -229,17 +250,16 @@ class Evaluator:
         found["accepted"] = acceptance(both, model, task)
         patients = {mode: answers.by_patient(model) for mode, answers in both.items()}
         found["by_patient"] = scorecard(patients, model, task, in_depth)
+        if task in self.time_units:
+            found["time_unit"] = self.time_units[task]
         if point:
             found["operating_point"] = point.model_dump()
         for column, cells in self.cells[task].items():
             groups = found.setdefault("by", {}).setdefault(column, {})
             for value in sorted(set(cells)):
                 own = only(both, np.array(cells) == value)
-                count = len(set(own["task_il"].cases))
-                groups[value] = scorecard(own, model, task, in_depth)
-                groups[value].update(
-                    patients=count, small=count < SMALL, accepted=acceptance(own, model, task)
-                )
+                card = groups[value] = scorecard(own, model, task, in_depth)
+                card.update(small=card["patients"] < SMALL, accepted=acceptance(own, model, task))
         return found
 
     def _rows(self, task: str) -> Iterator[dict[str, object]]:

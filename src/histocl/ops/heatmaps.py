@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,8 @@ from histocl.report.tile_maps import (
     with_neighbours,
     write_geojson,
 )
+from histocl.report.verdicts import Verdict, of_record
+from histocl.scoring.record_scores import standing
 from histocl.slides.reader import Slide
 from histocl.slides.selection import Input
 from histocl.slides.tiling import Overview
@@ -212,7 +215,14 @@ def run_of(folder: Path | None, model: Manifest, learner: Learner) -> Run:
         created=now(),
         thresholds={name: (p[0], p[1]) for name, p in points.items() if p and p[1] is not None},
         choices=review_choices(model),
+        verdicts=verdicts_of(model),
     )
+
+
+@lru_cache(maxsize=1)  # a server asks for every page
+def verdicts_of(model: Manifest) -> dict[str, Verdict]:
+    """How good each task is, by its track record."""
+    return {n: of_record(n, standing(own.rule, own.classes)) for n, own in model.tasks.items()}
 
 
 def review_choices(model: Manifest) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from histocl.base.progress import log
 from histocl.data.classes import spelling_key
 from histocl.data.examples import Update
 from histocl.data.paths import as_list
-from histocl.data.problems import Problem, error, raise_or_warn, waivers_of, warning
+from histocl.data.problems import Problem, by_harm, error, raise_or_warn, waivers_of, warning
 from histocl.methods.catalogue import build_learner, learns_pixels
 from histocl.methods.learner import Learner
 from histocl.methods.settings import NetworkSettings, pixel_side
@@ -106,9 +106,9 @@ class Learning:
         problems += cohort.compatibility.doubts
         if strays := source.strays(self.reader.table.rows):
             message = f"No row names {counted(len(strays), 'feature file')}: {listing(strays)}."
-            problems.append(warning(message, strays))
+            problems.append(warning(message, strays, "low"))
         waived = waivers_of(self.options)
-        problems = [warning(p.message, p.ids) if p.waiver in waived else p for p in problems]
+        problems = [p.waived() if p.waiver in waived else p for p in problems]
         if self.planner.plans and not any(problem.severity == "error" for problem in problems):
             try:
                 self.model.refuse_export(current)
@@ -118,7 +118,7 @@ class Learning:
                     self._eval_sets(learner)
             except HistoclError as fault:
                 problems.append(error(str(fault), "", []))
-        return sorted(dict.fromkeys(problems), key=lambda problem: problem.severity)
+        return by_harm(problems)
 
     def _read(self, checking: bool) -> None:
         """Read the table, and find its inputs."""
@@ -229,9 +229,8 @@ class Learning:
                 folder, manifest, parts, report, name, "replace" if afresh else None
             )
             versions.append(number)
-            seconds = trainer.tasks[name].updates[-1].seconds
-            log.info("%s: stored as version %d (%.0f s).", name, number, seconds)
-            waiting = [each.task.name for each in plans[place + 1 :]]
+            if waiting := [each.task.name for each in plans[place + 1 :]]:
+                log.info("%s: stored as version %d.", name, number)
             refuse_held_back(current, report, name, waiting, versions)
         return versions
 
@@ -253,7 +252,7 @@ class Learning:
             _note_test_rows(trainer, name, comparison.scored_rows())
         if found:  # its own record has checked it
             report["unchecked"] = [each for each in report["unchecked"] if each != name]
-        if unchecked := listing(report["unchecked"], 20):
+        if (unchecked := listing(report["unchecked"], 20)) and not report["independent"]:
             advice = "`check_on=` takes old test rows."
             log.warning("%s: the effect on %s could not be checked. %s", name, unchecked, advice)
         if found and against:

@@ -61,7 +61,10 @@ def switch_encoder(model: OpenModel, out: OpenModel, options: SwitchOptions) -> 
         out.runtime,
     )
     found = {lesson.task.name: lesson.teach(trainer, bridge) for lesson in lessons}
-    notes = [f"{name}: {own['verdict']}" for name, own in found.items()]
+    notes = [
+        f"For {name}, {own['verdict'][0].lower()}{own['verdict'][1:]}"
+        for name, own in found.items()
+    ]
     notes += filter(None, map(_threshold_note, tasks, trainer.tasks.values()))
     notes += [f"Left behind: {listing(sorted(behind), 50)}."] if behind else []
     report = Comparison([], None, None).after(trainer.predictor()) | {

@@ -29,6 +29,7 @@ from histocl.ops.recording import (
 from histocl.report.pages import update_page
 from histocl.scoring.answers import Predictor
 from histocl.scoring.record import Answered
+from histocl.scoring.record_scores import standing
 from histocl.store.folder import ModelFolder
 from histocl.store.manifest import Action, Change, Head, Manifest, Recipe, Report, now
 from histocl.store.task import Task, Tasks, by_name, classes_of, in_order, rules_of
@@ -216,6 +217,8 @@ def store_version(
         return folder.add(manifest, parts)
     report = {"version": manifest.version, "parent": manifest.parent, "task": task, **found}
     report |= {"action": action} if action else {}
+    report["created"] = now()
+    report["standing"] = {n: standing(own.rule, own.classes) for n, own in manifest.tasks.items()}
     manifest = replace(manifest, held_back=bool(report["harmed"]))
     return folder.add(manifest, parts, (report, update_page(report)))
 

@@ -15,6 +15,7 @@ from histocl.report.benchmark_tables import (
     Cell,
     MainTable,
     bare_name,
+    benchmark_verdicts,
     class_tables,
     class_title,
     has_mode,
@@ -52,21 +53,25 @@ def benchmark_page(results: Mapping[str, Any]) -> tuple[str, dict[str, bytes]]:
     sections = [_section(s, results, partial(keep, s["scenario"], s["folds"])) for s in finished]
     modes = MODES_EXPLAINED if any(len(section["modes"]) > 1 for section in sections) else ()
     shown = {"results": results, "summaries": summaries, "sections": sections, "modes": modes}
-    return render("benchmark.html", **shown), files
+    return render("benchmark.html", **shown, found_verdicts=benchmark_verdicts(results)), files
 
 
 def _section(scenario: Mapping[str, Any], results: Mapping[str, Any], keep: Keep) -> dict[str, Any]:
     own = [run for run in results["runs"] if run["scenario"] == scenario["name"]]
     class_scores = sum(map(has_mode, scenario["main"]))
     names = (score_title(n, scenario) for n in scenario["main"] if n != "word_accuracy")
+    percent = all(in_percent(bare_name(name)) for name in scenario["main"])
     section = {
         **scenario,
+        "factor": 100 if percent else 1,
+        "unit": ", in percent" if percent else "",
         "heading": section_title(scenario),
         "score": " or ".join(dict.fromkeys(name.partition(",")[0] for name in names)),
         # With one task, telling it changes nothing.
         "modes": _MODES if class_scores > 1 else {scenario["mode"]: "all rows"},
         "has_classes": bool(class_scores),
         "value_scores": {n: title for n, title in VALUE_TITLES.items() if n in own[0]["figures"]},
+        "measures": list(map(bare_name, scenario["main"])),
         "class_tables": class_tables(scenario),
         "roc": scenario["classes"] and keep("roc", partial(_draw_rocs, scenario["classes"])),
         "differences": [
@@ -82,11 +87,13 @@ def _update_by_update(
     section: Mapping[str, Any], runs: Sequence[Mapping[str, Any]], keep: Keep
 ) -> dict[str, Any]:
     """What a section shows only if it has several updates."""
-    first, modes = runs[0], section["modes"]
+    first, modes, factor = runs[0], section["modes"], section["factor"]
     alike = all(run["updates"] == first["updates"] for run in runs)
     updates = first["updates"] if alike else [str(n + 1) for n in range(len(first["updates"]))]
     each = {method: [r for r in runs if r["method"] == method] for method in section["methods"]}
-    matrices = {mode: {m: _mean_matrix(own, mode) for m, own in each.items()} for mode in modes}
+    matrices = {
+        mode: {m: factor * _mean_matrix(own, mode) for m, own in each.items()} for mode in modes
+    }
     so_far = {
         modes[mode]: {method: _mean_so_far(matrix) for method, matrix in own.items()}
         for mode, own in matrices.items()
@@ -96,14 +103,14 @@ def _update_by_update(
         for run in runs
         if run["points"]
     }
-    y = f"{section['score']} on the updates so far (x 100)"
+    y = f"{section['score']} on the updates so far{section['unit']}"
     return {
         "updates": updates,
         "names": list(dict.fromkeys(name for run in runs for name in run["updates"])),
         "grouped_by": "task" if first["tasks"] > 1 else "class",
         "curves": keep("curves", partial(_draw_curves, so_far, updates, y)),
         "matrices": {
-            modes[mode]: keep(f"matrix-{mode}", partial(_draw_matrices, own))
+            modes[mode]: keep(f"matrix-{mode}", partial(_draw_matrices, own, factor))
             for mode, own in matrices.items()
         },
         "maps": keep("tsne", partial(_draw_maps, points, first["groups"])) if points else None,
@@ -116,8 +123,8 @@ def _difference(line: Mapping[str, Any]) -> str:
 
 
 def _mean_matrix(runs: Sequence[Mapping[str, Any]], mode: str) -> np.ndarray:
-    """``[U, U]`` times 100, with NaN where a run has no score."""
-    return 100 * np.array([run["main_matrix"][mode] for run in runs], dtype=float).mean(0)
+    """``[U, U]``, with NaN where a run has no score."""
+    return np.array([run["main_matrix"][mode] for run in runs], dtype=float).mean(0)
 
 
 def _mean_so_far(matrix: np.ndarray) -> np.ndarray:
@@ -164,7 +171,7 @@ def _draw_rocs(entries: Sequence[Mapping[str, Any]]) -> Figure:
 def _draw_curves(
     panels: Mapping[str, Mapping[str, np.ndarray]], updates: Sequence[str], y: str
 ) -> Figure:
-    """``panels[title][method]`` holds the ``[U]`` scores, in percent, after each update."""
+    """``panels[title][method]`` holds the ``[U]`` scores after each update."""
     methods = list(next(iter(panels.values())))
     figure = Figure((3 + 4.5 * len(panels), max(4, 0.2 * len(methods))), layout="constrained")
     row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
@@ -179,18 +186,19 @@ def _draw_curves(
     return figure
 
 
-def _draw_matrices(scores: Mapping[str, np.ndarray]) -> Figure:
-    """Each method's ``[U, U]`` scores in percent, with NaN where there is none."""
+def _draw_matrices(scores: Mapping[str, np.ndarray], best: int) -> Figure:
+    """Each method's ``[U, U]`` scores, up to ``best``, with NaN where there is none."""
     figure = Figure(layout="constrained")
     for axes, matrix in zip(_panels(figure, list(scores)), scores.values(), strict=True):
-        axes.imshow(matrix, cmap="Blues", vmin=0, vmax=100)
+        axes.imshow(matrix, cmap="Blues", vmin=0, vmax=best)
         numbers = range(len(matrix)), [str(n + 1) for n in range(len(matrix))]
         axes.set_xticks(*numbers)
         axes.set_yticks(*numbers)
         for (i, j), score in np.ndenumerate(matrix):
             if len(matrix) <= 10 and not np.isnan(score):
-                ink = "white" if score > 60 else "black"
-                axes.text(j, i, f"{score:.0f}", ha="center", va="center", color=ink, size=8)
+                ink = "white" if score > 0.6 * best else "black"
+                text, size = (f"{score:.0f}", 8) if best > 1 else (f"{score:.2f}", 6)
+                axes.text(j, i, text, ha="center", va="center", color=ink, size=size)
     figure.supxlabel("the update that is scored", size=9)
     figure.supylabel("after the update", size=9)
     return figure

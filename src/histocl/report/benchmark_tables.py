@@ -7,6 +7,9 @@ from itertools import groupby
 from textwrap import wrap
 from typing import Any
 
+from histocl.base.errors import listing
+from histocl.data.tables.table import UNNAMED_TASK
+from histocl.report.verdicts import Verdict, against_chance
 from histocl.report.wording import MODE_TITLES, TITLES, figure
 
 CLASS_FIGURES = ("auroc", "sensitivity", "specificity")
@@ -48,6 +51,11 @@ class MainTable:
     tries: dict[str, int]
     notes: list[str]
 
+    @property
+    def measures(self) -> list[str]:
+        """The scores that it shows."""
+        return [bare_name(cell.name) for cell in next(iter(self.rows.values()), [])]
+
 
 def main_tables(results: Mapping[str, Any]) -> list[MainTable]:
     """A table for each scenario in which a run has finished."""
@@ -83,6 +91,40 @@ def class_tables(section: Mapping[str, Any]) -> list[MainTable]:
     ]
 
 
+def benchmark_verdicts(results: Mapping[str, Any]) -> list[Verdict]:
+    """For each scenario and main score, how good the best method is, and if it surely leads."""
+    sections = [each for each in results["scenarios"] if each["methods"]]
+    return [
+        found
+        for section in sections
+        for name in section["main"]
+        if name in section["chance"] and (found := _verdict(section, name, bool(sections[1:])))
+    ]
+
+
+def _verdict(section: Mapping[str, Any], name: str, titled: bool) -> Verdict | None:
+    cells = {method: _cell(section, name, method) for method in section["methods"]}
+    means = {method: cell.mean for method, cell in cells.items() if cell.mean is not None}
+    if not means:
+        return None
+    best, *others = sorted(means, key=lambda method: -means[method])
+    chance, score = section["chance"][name], bare_name(name)
+    claims = {m: against_chance(mean, cells[m].interval, chance) for m, mean in means.items()}
+    evidence = (
+        f"Its {score_title(name, section).replace(', ', ' with the task ')} is"
+        f" {cells[best].text()}, where guessing has {figure(chance, None, score)}."
+    )
+    for line in section["comparisons"]:
+        if line["score"] == name and {line["method"], line["versus"]} == {best, *others[:1]}:
+            certain = line["p_holm"] is not None and line["p_holm"] < 0.05
+            evidence += f" Its lead over {others[0]} is {'beyond' if certain else 'within'} chance."
+    if poor := [method for method in others if claims[method][0] == "bad"]:
+        evidence += f" Not shown to be better than guessing: {listing(poor, 20)}."
+    subject = f"The best method, {best}," if others else best
+    subject = f"{section_title(section)}: {subject}" if titled else subject
+    return Verdict(subject, *claims[best], evidence, score)
+
+
 def section_title(section: Mapping[str, Any]) -> str:
     """The scenario's title, with the kind of folds if it has several."""
     several = section["name"] != section["scenario"]
@@ -91,7 +133,8 @@ def section_title(section: Mapping[str, Any]) -> str:
 
 def class_title(entry: Mapping[str, Any]) -> str:
     """``er, detecting negative``."""
-    return f"{entry['task']}, detecting {entry['positive']}"
+    task = "" if entry["task"] == UNNAMED_TASK else f"{entry['task']}, "
+    return f"{task}detecting {entry['positive']}"
 
 
 def score_title(name: str, section: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescap
 
 from histocl.base.writing import MARK
 from histocl.methods.settings import pixel_side
-from histocl.report import wording
+from histocl.report import changes, measures, verdicts, wording
 
 if TYPE_CHECKING:
     from histocl.methods.learner import Learner
@@ -23,7 +23,7 @@ def render(template: str, **values: object) -> str:
 
     In Markdown, ``plain`` keeps text from being read as markup or as a link.
     """
-    return _templates().get_template(template).render(**values, mark=MARK, wording=wording)
+    return _templates().get_template(template).render(**values, mark=MARK)
 
 
 @cache
@@ -36,6 +36,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    pages.globals.update(wording=wording, measures=measures, changes=changes)
     pages.filters["inline"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
     pages.filters["link"] = lambda name: quote(os.fsencode(name))
     pages.filters["plain"] = lambda text: re.sub(r"([][\\`*_<>|&~$!:@]|(?<=www)\.)", r"\\\1", text)
@@ -44,11 +45,16 @@ def _templates() -> Environment:
 
 def update_page(report: Mapping[str, Any]) -> bytes:
     """One HTML file that needs no other."""
-    return render("update.html", report=report).encode(errors="backslashreplace")
+    found = verdicts.of_report(report)
+    page = render("update.html", report=report, found_verdicts=found)
+    return page.encode(errors="backslashreplace")
 
 
 def model_card(info: Mapping[str, Any], licence: str | None, learner: "Learner") -> bytes:
     """The card for what `info` says of a version. ``licence`` is the encoder's, if it is known."""
     side = pixel_side(info["settings"])
     facts = {"info": info, "licence": licence, "side": side, "learner": learner}
+    facts["verdicts"] = {
+        t: verdicts.of_record(t, own["record"]) for t, own in info["tasks"].items()
+    }
     return render("model_card.md", **facts).encode(errors="backslashreplace")

@@ -19,6 +19,7 @@ from histocl.report import heatmap
 from histocl.report.deep_zoom import PIECE, Pyramid
 from histocl.report.pages import render
 from histocl.report.tile_maps import TileMap
+from histocl.report.verdicts import Verdict
 
 LIBRARY, GROUND = "openseadragon.min.js", "slide.jpg"
 OVERLAY_SCRIPT = "overlay.js"
@@ -31,6 +32,7 @@ class Run:
     ``targets`` has the target of each task that answers with a value, and ``thresholds`` a task's
     positive class with the probability from which it is the answer. ``choices`` has the labels that
     a review of each task may give, which are none for a number. A served page has a ``nonce``.
+    ``verdicts`` say how good each task is.
     """
 
     version: int
@@ -43,6 +45,7 @@ class Run:
     thresholds: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     nonce: str = ""
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
 
     @property
     def served(self) -> bool:

@@ -40,20 +40,6 @@ LEAST_PATIENTS = 10
 """The scores of fewer are not shown where a reader would take them for the model's."""
 _TOO_FEW = "too few patients to score"
 _FRACTIONS = ("auroc", "kappa", "c_index", "pearson", "r2", "average_precision")
-_DONE = {
-    None: "learned",
-    "replace": "replaced",
-    "correct": "has new labels for slides of",
-    "drop": "dropped",
-    "join": "joined two classes of",
-    "retire": "retired a class of",
-    "rename": "has a new name in",
-    "rollback": "took back an earlier state of",
-    "erase": "learned again, without the erased patients,",
-    "merge": "was merged from models of",
-    "switch": "was taught by a model on another encoder:",
-    "threshold": "changed the threshold or the allowed error of",
-}
 
 
 def figure(
@@ -81,12 +67,8 @@ def main_score(scores: Mapping[str, Any]) -> str:
     return next(name for name in TITLES if name in scores)
 
 
-def stated(value: float | None, score: str) -> str:
-    """``balanced accuracy of 81.2%``, or ``C-index of 0.623``."""
-    return f"{TITLES[score]} of {_amount(value, score)}"
-
-
-def _amount(value: float | None, score: str) -> str:
+def amount(value: float | None, score: str) -> str:
+    """``81.2%``, or ``0.623``."""
     return figure(value, None, score) + ("%" if value is not None and in_percent(score) else "")
 
 
@@ -113,7 +95,7 @@ def fall(score: str, before: float, after: float, mode: str | None = None) -> st
     """``balanced accuracy fell from 88.0% to 26.0% with the task told``."""
     verb = "fell" if after < before else "rose"
     how = f" with the task {MODE_TITLES[mode]}" if mode and score not in VALUE_TITLES else ""
-    return f"{TITLES[score]} {verb} from {_amount(before, score)} to {_amount(after, score)}{how}"
+    return f"{TITLES[score]} {verb} from {amount(before, score)} to {amount(after, score)}{how}"
 
 
 def held_back(report: Mapping[str, Any]) -> str:
@@ -131,7 +113,7 @@ def held_back(report: Mapping[str, Any]) -> str:
         sentences.append(f"For {task}, {lost}.")
     if first:
         limit = report["max_drop"]
-        rule = "large and beyond doubt" if limit is None else f"more than {100 * limit:g} points"
+        rule = "large and beyond doubt" if limit is None else f"more than the limit of {limit:g}"
         sentences.append(f"That loss is {rule}.")
     return " ".join(sentences)
 
@@ -142,7 +124,8 @@ def record_score(found: Mapping[str, Any]) -> str:
         return _TOO_FEW
     score = main_score(found)
     title = "one class, sensitivity" if len(found.get("classes", "..")) == 1 else TITLES[score]
-    return f"{title} {figure(found[score], found['intervals'][score], score)}"
+    events = f", {counted(found['events'], 'event')}" if "events" in found else ""
+    return f"{title} {figure(found[score], found['intervals'][score], score)}{events}"
 
 
 def record_rows(record: Mapping[str, Any], named: bool = True) -> list[tuple[str, int | str, str]]:
@@ -183,17 +166,6 @@ def acceptance(found: Mapping[str, Any]) -> str:
     return f"{figure(found['share'])}% ({figure(found['error'])}% wrong)"
 
 
-def accepted_rows(tasks: Mapping[str, Any]) -> list[list[str]]:
-    """For an evaluation's tasks and their classes: the name, and `acceptance` not told and told."""
-    rows = []
-    for task, found in tasks.items():
-        both = found["accepted"]["not_told"], found["accepted"]
-        rows.append([task, *map(acceptance, both)])
-        for label in (c for c, own in both[1]["classes"].items() if own["share"] is not None):
-            rows.append([f"{task}/{label}", *(acceptance(own["classes"][label]) for own in both)])
-    return rows
-
-
 BRIDGE_TITLES = ("task", "bridge slides", "with a true label", "agreement")
 BRIDGE_EXPLAINED = (
     "Agreement is between the two models, on slides that neither had learned: the share of the old"
@@ -207,7 +179,7 @@ def bridge_rows(tasks: Mapping[str, Any]) -> list[list[str]]:
     for task, found in tasks.items():
         parts = {task: found} | {f"{task}/{c}": own for c, own in found["classes"].items()}
         for name, own in parts.items():
-            agreement = _amount(own["agreement"], "accuracy" if found["classes"] else "pearson")
+            agreement = amount(own["agreement"], "accuracy" if found["classes"] else "pearson")
             rows.append([name, str(own["slides"]), str(own["labelled"]), agreement])
     return rows
 
@@ -220,105 +192,21 @@ def kept_title(found: Mapping[str, Any]) -> str:
     return f"evaluation {found['name']}, {found['created'][:10]}{since}"
 
 
-def record_summary(record: Mapping[str, Any]) -> list[str]:
-    """Sentences: a track record's score, and which answers it lets the task accept."""
-    if not record["count"]:
-        return ["It has no track record yet, so every answer is for review."]
+def decisions(record: Mapping[str, Any]) -> str:
+    """A sentence on which answers a track record lets its task accept."""
     found, limit = record["accepted"], f"{100 * record['accepted']['max_error']:g}%"
+    if not record["count"]:
+        return "Without a track record, every answer is for review."
     if found["margin"] is not None:
         coverage = f"{100 - 100 * found['max_error']:g}%"
-        decides = (
+        return (
             f"Of familiar slides, {coverage} get a number within {found['margin']:g} of the truth."
         )
-    elif "c_index" in record:
-        decides = "A risk is neither right nor wrong, so every answer is for review."
-    elif found["error"] is None:
-        decides = f"That does not show an error under {limit}, so every answer is for review."
-    else:
-        decides = (
-            f"For an error under {limit}, it accepts {figure(found['share'])}% of such answers."
-        )
-    patients = counted(record["patients"], "patient")
-    return [f"Its track record of {patients}: {record_score(record)}.", decides]
-
-
-def report_summary(report: Mapping[str, Any]) -> list[str]:
-    """Sentences: what was learned and how well, what got worse, and what could not be checked."""
-    done = f"Version {report['version']} {_DONE[report.get('action')]} {report['task']}"
-    scored = (e for e in report["scores"] if e["patients"] >= LEAST_PATIENTS)
-    if own := next((e for e in scored if e["task"] == report["task"]), None):
-        score = main_score(own["task_il"])
-        after = {m: (own[m][score]["after"] or {}).get("value") for m in MODES if score in own[m]}
-        done += f". On {own['count']} {own['rows']} rows it has a {_both_ways(after, score)}"
-    old = [entry for entry in report["scores"] if entry["kind"] == "old"]
-    worse = [f"{entry_title(e, report)} ({falls})" for e in old if (falls := _falls(e))]
-    sentences = [f"{done}.", *report.get("notes", ())]
-    if "record" in report and "contradictions" not in report:
-        sentences += record_summary(report["record"])
-    if worse:
-        sentences.append(f"Got worse: {listing(worse)}.")
-    elif old:
-        sentences.append("No task that could be checked got worse.")
-    if report["unchecked"]:
-        sentences.append(f"Not checked: {listing(report['unchecked'], 50)}.")
-    return sentences
-
-
-def _falls(entry: Mapping[str, Any]) -> str:
-    """The guarded scores that fell, each where it fell most; else any other that got worse."""
-    found: dict[str, str] = {}
-    for score in (*entry["guarded"], *TITLES):
-        sign = -1 if score == "mae" else 1
-        own = {m: entry[m][score] for m in MODES if entry[m].get(score, {}).get("change")}
-        changes = {mode: sign * steps["change"]["value"] for mode, steps in own.items()}
-        wanted = score in entry["guarded"] or not found
-        if wanted and changes and changes[mode := min(changes, key=changes.__getitem__)] < 0:
-            before, after = (own[mode][step]["value"] for step in ("before", "after"))
-            if _amount(before, score) != _amount(after, score):
-                alike = len(set(changes.values())) == 1
-                found[score] = fall(score, before, after, None if alike else mode)
-    return "; ".join(found.values())
-
-
-def _both_ways(values: Mapping[str, float | None], score: str) -> str:
-    """The score with no task told, as `predict` answers by default; and told, if that differs."""
-    told = values["task_il"]
-    if _amount(untold := values.get("class_il", told), score) == _amount(told, score):
-        return stated(told, score)
-    return f"{stated(untold, score)} with the task not told, and {_amount(told, score)} told"
-
-
-def evaluation_summary(evaluation: Mapping[str, Any]) -> list[str]:
-    """Sentences: any leak; how the tasks of classes did, on average and at worst; the others."""
-    tasks, score, sentences = evaluation["tasks"], "balanced_accuracy", []
-    if leaked := sum(evaluation["leaked"].values()):
-        rows = counted(leaked, "row")
-        sentences.append(f"These scores are inflated by a leak: the model has learned {rows}.")
-    classed = {t: {m: f[m][score] for m in MODES} for t, f in tasks.items() if "task_il" in f}
-    if classed:
-        mean = _both_ways({mode: evaluation[mode][score] for mode in MODES}, score)
-        weakest = min(classed, key=lambda task: classed[task]["class_il"])
-        sentences.append(
-            f"Over {len(classed)} tasks, the model has a mean {mean}. The weakest is {weakest},"
-            f" with a {_both_ways(classed[weakest], score)}."
-            if len(classed) > 1
-            else f"On {weakest}, the model has a {mean}."
-        )
-    for task, told in ((task, tasks[task]["task_il"]) for task in classed):
-        if "kappa" in told:
-            kappa = figure(told["kappa"], told["intervals"]["kappa"], "kappa")
-            sentences.append(
-                f"Told the task, its grades of {task} have a quadratic kappa of {kappa}."
-            )
-    for task, found in ((task, found) for task, found in tasks.items() if task not in classed):
-        scores = [stated(found[s], s) for s in ("c_index", "pearson", "r2") if s in found]
-        routed = f" With the task not told, it is asked of {figure(found['routed'])}% of its rows."
-        sentence = f"On {task}, it has a {' and an '.join(scores)}."
-        sentences.append(sentence + routed if found["routed"] < 1 else sentence)
-    if left_out := evaluation["left_out"]:
-        each = (f"{counted(count, 'row')} of {task}" for task, count in left_out.items())
-        sentences.append(f"Left out, because the model has learned them: {listing(each, 20)}.")
-    return sentences
+    if "c_index" in record:
+        return "A risk is neither right nor wrong, so every answer is for review."
+    if found["error"] is None:
+        return f"Its record does not show an error under {limit}, so every answer is for review."
+    return f"For an error under {limit}, it accepts {figure(found['share'])}% of its answers."
 
 
 def taught(facts: Mapping[str, Any]) -> list[str]:

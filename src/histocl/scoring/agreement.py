@@ -84,9 +84,11 @@ def _by_labels(pairs: Pairs, classes: Classes) -> tuple[bool | None, str]:
     )
     if not (old[name] < low or high < old[name]) and new[name] != old[name]:
         verdict += ", though not beyond doubt"
+    form = ".1%" if name == "balanced_accuracy" else ".3f"
     return new[name] < old[name], (
         f"{verdict}. On {counted(old['patients'], 'labelled patient')}, its {_MAIN_SCORES[name]} is"
-        f" {new[name]:.3f} ({low:.3f} to {high:.3f}), and the old model's {old[name]:.3f}."
+        f" {new[name]:{form}} ({low:{form}} to {high:{form}}), and the old model's"
+        f" {old[name]:{form}}."
     )
 
 

@@ -34,6 +34,12 @@ def record_scores(rows: Sequence[Answered], classes: Classes) -> dict[str, Any]:
     return found
 
 
+def standing(rule: Rule, classes: Classes) -> dict[str, Any]:
+    """The scores of a task's whole record, in which ``classes`` is only their number."""
+    found = record_scores(informative(rule.answers), classes)
+    return found | ({"classes": len(found["classes"])} if "classes" in found else {})
+
+
 def accepted(rule: Rule) -> dict[str, Any]:
     """The ``share`` of the record's answers that today's rule accepts, and their ``error``."""
     rows = informative(rule.answers)
@@ -114,7 +120,8 @@ def _auroc(rows: Sequence[Answered]) -> tuple[float, list[float]]:
 
 def _of_values(rows: Sequence[Answered], target: ValueTarget) -> dict[str, Any]:
     values, outcomes = np.array([r.value for r in rows]), np.array([r.outcome for r in rows])
-    return _resampled(rows, partial(target.scores, values, outcomes))
+    counts = target.counts(outcomes, np.array([row.slides for row in rows]))
+    return _resampled(rows, partial(target.scores, values, outcomes)) | counts
 
 
 def _resampled(

@@ -33,7 +33,7 @@ def estimates(
 
 
 def scorecard(both: ByMode, model: Predictor, task: str, in_depth: bool) -> dict[str, Any]:
-    """A ``count``, and the task's scores with their ``intervals``.
+    """A ``count``, its ``patients``, and the task's scores with their ``intervals``.
 
     A task of classes has them under each mode, with each of its ``classes``, to which ``in_depth``
     adds predictive values. A task of values has them directly.
@@ -41,7 +41,7 @@ def scorecard(both: ByMode, model: Predictor, task: str, in_depth: bool) -> dict
     classes, number, told = model.classes, model.classes.require_task(task), both["task_il"]
     target = TARGETS[classes.target_of[number]]
     found = {mode: estimates(own, classes, task, mode) for mode, own in both.items()}
-    card: dict[str, Any] = {"count": len(told.truth)}
+    card: dict[str, Any] = {"count": len(told.truth), "patients": len(set(told.cases))}
     if isinstance(target, ValueTarget):
         details = target.details(told.values, told.outcomes, model.learner.value_spread(number))
         return card | _with_intervals(found["task_il"] | found["class_il"]) | details

@@ -52,6 +52,7 @@ class Answer(BaseModel):
     high: float | None
     strangeness: float | None
     finding_share: float | None
+    unread_tiles: int = 0
     probabilities: dict[str, float] = Field(description="By task/label.")
     error: str | None
     version: int

@@ -12,7 +12,7 @@ from PIL import Image
 from histocl.cases.records import Said, safe_name
 from histocl.cases.trend import trend
 from histocl.cases.worklist import Choices, answers_given, cases_in, listed
-from histocl.ops.heatmaps import review_choices
+from histocl.ops.heatmaps import review_choices, verdicts_of
 from histocl.report import heatmap
 from histocl.report.pages import render
 from histocl.report.slides_page import (
@@ -50,6 +50,7 @@ def page_routes(service: Service) -> APIRouter:
             created=now(),
             choices=review_choices(manifest),
             nonce=request.state.nonce,
+            verdicts=verdicts_of(manifest),
         )
 
     @routes.get("/")
@@ -102,7 +103,9 @@ def page_routes(service: Service) -> APIRouter:
     def picture(number: CaseNumber, place: int) -> Response:
         own = _map(shown := views.of(number), place)
         assert shown.view and shown.ground
-        titled = heatmap.with_title(heatmap.draw(shown.view.coords, own, shown.ground), own)
+        titled = heatmap.with_title(
+            heatmap.draw(shown.view.coords, own, shown.ground), own, len(shown.view.coords.unread)
+        )
         return _jpeg(heatmap.with_legend(titled, own))
 
     @routes.get("/cases/{id}/overlay.geojson")

@@ -94,7 +94,7 @@ def magnitude_problems(bags: Mapping[str, Summary], task: str) -> list[Problem]:
         " probably damaged; extract the slide again.": list(wild),
     }
     return [
-        warning(f"{task}: in {counted(len(ids), 'slide')}, {fault}", ids)
+        warning(f"{task}: in {counted(len(ids), 'slide')}, {fault}", ids, "high")
         for fault, ids in faults.items()
         if ids
     ]

@@ -72,7 +72,7 @@ def unnamed_patients(rows: Sequence[Row], title: str, table: str) -> list[Proble
     if once_each and len(gaps) >= max(_LEAST_MERGED, _MERGED_SHARE * len(rows)):
         remedy = "If a patient is named only in their first row, fill in the others."
         return [error(message, remedy, gaps, ALLOW_LEAKS)]
-    return [warning(message, gaps)] if gaps else []
+    return [warning(message, gaps, "high")] if gaps else []
 
 
 def overlooked_patients(
@@ -101,7 +101,7 @@ def overlooked_patients(
     remedy = "Pick the patients' column with `Columns(case=)`, to keep each on one side of a split."
     if sure:
         return [error(message, remedy, found, ALLOW_LEAKS)]
-    return [warning(f"{message} {remedy}", found)] if found else []
+    return [warning(f"{message} {remedy}", found, "high")] if found else []
 
 
 def _titled_as_patients(key: str) -> bool:

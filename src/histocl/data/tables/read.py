@@ -275,7 +275,7 @@ def _from_workbook(path: Path, header: Header, wanted: str | None) -> Sheet:
         message = (
             f"{path.name}: read the worksheet '{title}', and not {listing(map(repr, others))}."
         )
-        sheet.problems.append(warning(message, others))
+        sheet.problems.append(warning(message, others, "low"))
     return sheet
 
 
@@ -288,5 +288,7 @@ def _without_total(sheet: Sheet, anchor: int) -> Sheet:
     is_value = sheet.cells_at(words[0]).count(word) > 1  # a label such as a total gastrectomy
     if is_value or (words[0] != anchor and any(cells[: words[0]])):
         return sheet
-    note = warning(f"{sheet.at([number])}: left out the closing row '{word}'.", [str(number)])
+    note = warning(
+        f"{sheet.at([number])}: left out the closing row '{word}'.", [str(number)], "low"
+    )
     return replace(sheet, lines=sheet.lines[:-1], problems=[*sheet.problems, note])

@@ -216,7 +216,7 @@ def frozen_sections(rows: Sequence[Row], task: str) -> list[Problem]:
         f" {shares if len(sizes) > 1 else f'{len(frozen)} of {len(kinds)}'}. The model may learn"
         f" the preparation in place of the tissue, so keep one kind. Frozen: {listing(ids, 3)}."
     )
-    return [warning(message, ids)]
+    return [warning(message, ids, "high")]
 
 
 def answers_as_truth(sheet: Sheet, truths: Iterable[str]) -> list[Problem]:

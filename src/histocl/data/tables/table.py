@@ -143,7 +143,9 @@ def scan_table(
         rows, more = apply_splits(rows, splits, of_tiles)
         problems += more
         if sheet.has("split"):
-            problems.append(warning(f"{sheet.name}: its column split gives way to `splits=`."))
+            problems.append(
+                warning(f"{sheet.name}: its column split gives way to `splits=`.", harm="low")
+            )
     elif rows[0].split is None:
         problems += unused_folds(sheet)
     name, folder = (path.name, path.parent) if path else (FRAME, Path())

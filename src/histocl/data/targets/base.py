@@ -90,15 +90,19 @@ class ValueTarget(Target):
     ) -> dict[str, np.ndarray]:
         """Each score ``[R]``, with rows counted as ``weights`` ``[R, B]`` say; NaN if undefined."""
 
+    def counts(self, outcomes: np.ndarray, weights: np.ndarray | None = None) -> dict[str, int]:
+        """What a reader needs beside the number of rows to weigh a score."""
+        return {}
+
     def details(self, values: np.ndarray, outcomes: np.ndarray, spread: Spread) -> dict[str, Any]:
         """Further figures for an evaluation, fit for JSON."""
         return {}
 
     @abstractmethod
     def draw(
-        self, figure: "Figure", values: np.ndarray, outcomes: np.ndarray, spread: Spread
+        self, figure: "Figure", values: np.ndarray, outcomes: np.ndarray, spread: Spread, unit: str
     ) -> None:
-        """The picture for an evaluation's page."""
+        """The picture for an evaluation's page. ``unit`` is that of any times."""
 
 
 def with_outcomes(

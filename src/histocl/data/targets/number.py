@@ -70,7 +70,7 @@ class Number(ValueTarget):
         }
 
     def draw(
-        self, figure: "Figure", values: np.ndarray, outcomes: np.ndarray, spread: Spread
+        self, figure: "Figure", values: np.ndarray, outcomes: np.ndarray, spread: Spread, unit: str
     ) -> None:
         figure.set_size_inches(4.4, 4.2)
         axes, truth = figure.subplots(), outcomes[:, 0]

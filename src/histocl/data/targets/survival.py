@@ -79,7 +79,9 @@ class Survival(ValueTarget):
         problems += missing_codes(found, {row.id: row.cells[time] for row in rows}, task)
         if at_once := [row.id for row in found if row.outcome and not row.outcome[0]]:
             message = f"{task} has {counted(len(at_once), 'row')} with a time of 0, which counts"
-            problems.append(warning(f"{message} as the earliest: {listing(at_once, 3)}.", at_once))
+            problems.append(
+                warning(f"{message} as the earliest: {listing(at_once, 3)}.", at_once, "low")
+            )
         return found, problems
 
     def strata(self, rows: Sequence[Row]) -> list[str]:
@@ -91,7 +93,7 @@ class Survival(ValueTarget):
             message = f"{task}: no training row has an event, so the rows say nothing about risk."
             return [error(message, "Check the column, or teach them with later cases.", [])]
         message = f"{task}: only {counted(events, 'patient')} had an event, too few to rely on."
-        return [warning(message)] if first and events < _ENOUGH_EVENTS else []
+        return [warning(message, harm="high")] if first and events < _ENOUGH_EVENTS else []
 
     def working_response(self, outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """One Newton step of a Cox model from zero, with H the Nelson-Aalen cumulative hazard.
@@ -129,10 +131,15 @@ class Survival(ValueTarget):
             pairs += (weights @ later * weights[:, own]).sum(1)
         return {"c_index": right / np.where(pairs > 0, pairs, np.nan)}
 
+    def counts(self, outcomes: np.ndarray, weights: np.ndarray | None = None) -> dict[str, int]:
+        return {"events": int((outcomes[:, 1] * (1 if weights is None else weights)).sum())}
+
     def details(self, values: np.ndarray, outcomes: np.ndarray, spread: Spread) -> dict[str, Any]:
         groups = risk_groups(values, spread)
         return {
-            "events": int(outcomes[:, 1].sum()),
+            **self.counts(outcomes),
+            "median_time": float(np.median(outcomes[:, 0])),
+            "longest_time": float(outcomes[:, 0].max()),
             "thresholds": thresholds(spread),
             "risk_groups": {
                 name: {"count": int(own.sum()), "events": int(outcomes[own, 1].sum())}
@@ -141,9 +148,9 @@ class Survival(ValueTarget):
         }
 
     def draw(
-        self, figure: "Figure", values: np.ndarray, outcomes: np.ndarray, spread: Spread
+        self, figure: "Figure", values: np.ndarray, outcomes: np.ndarray, spread: Spread, unit: str
     ) -> None:
-        _draw_curves(figure, risk_groups(values, spread), outcomes)
+        _draw_curves(figure, risk_groups(values, spread), outcomes, unit)
 
 
 def _other_kind(title: str, of_events: bool, task: str) -> list[Problem]:
@@ -234,6 +241,12 @@ def _parts(cell: str) -> tuple[str, str]:
     return code, words if words.startswith("-") else re.sub(r"[\s_-]", "", words.casefold())
 
 
+def time_unit(title: str) -> str:
+    """``days`` for the column ``os_days``. A table has no other way to state the unit."""
+    found = re.search(r"(day|week|month|year)", title.casefold())
+    return f"{found[1]}s" if found else f"the unit of the column {title}"
+
+
 def thresholds(spread: Spread) -> list[float]:
     """The risks that cut the training rows in three, if their risks are normally distributed.
 
@@ -256,7 +269,9 @@ def curve(outcomes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return found.quantiles, found.probabilities
 
 
-def _draw_curves(figure: "Figure", groups: Mapping[str, np.ndarray], outcomes: np.ndarray) -> None:
+def _draw_curves(
+    figure: "Figure", groups: Mapping[str, np.ndarray], outcomes: np.ndarray, unit: str
+) -> None:
     """A curve for each group, with a tick where a patient was censored, above their numbers."""
     figure.set_size_inches(6.4, 4.6)
     axes, table = figure.subplots(2, sharex=True, height_ratios=(4, 1))
@@ -276,6 +291,8 @@ def _draw_curves(figure: "Figure", groups: Mapping[str, np.ndarray], outcomes: n
             count = int((outcomes[own, 0] >= mark).sum())
             table.text(mark, place, count, ha="center", va="center", color=_COLOURS[name])
     table.set_yticks(range(len(groups)), list(groups))
-    table.set(ylim=(len(groups) - 0.5, -0.5), xlabel="time", xticks=marks, frame_on=False)
+    table.set(
+        ylim=(len(groups) - 0.5, -0.5), xlabel=f"time, in {unit}", xticks=marks, frame_on=False
+    )
     table.set_title("Patients at risk", loc="left", size=9)
     table.tick_params(length=0)

@@ -19,7 +19,7 @@ from histocl.data.classes import NO_CLASS
 from histocl.data.examples import Example, balancing_weights, in_batches, random_tiles
 from histocl.data.features.bags import Tiles
 from histocl.data.features.coords import FindCoords
-from histocl.methods.learner import SAMPLE_TILES, Tensors, fill, group, nest, take
+from histocl.methods.learner import Tensors, fill, group, nest, take
 from histocl.methods.networks.standardiser import Standardiser
 from histocl.methods.panel.attention import ALL, GatedAttention, pool, sample_agreement
 from histocl.methods.panel.detector import (
@@ -40,6 +40,7 @@ _MOST_TILES_PER_STEP, _LEAST_BAGS = 8192, 4  # long bags share a step with fewer
 _CHUNK = 4096
 _MOST_CHECKS, _HELD_BYTES = 256, 2**29  # of the held-out bags that stop the training
 _PROBES = 32  # bags of each class on which the normal class is sought
+_SAMPLE_TILES = 32
 _LEAST_AGREEMENT = 0.85  # of small samples with their whole bags, in the class that has least
 _AVERAGING = 0.95  # what a step keeps of the running average of the weights
 _FOUND = 0.9  # of the loss of guessing. Until then it trains on, since a lesion is found suddenly
@@ -275,7 +276,7 @@ class Specialist:
         for row, raw in enumerate(self._read_all(self._network, map(self._thinned, probes))):
             attention[row], logits[row] = raw[..., 0].mean(), self._logits(pool(raw))
             levels[row] = tile_levels(self._readings(raw).mean(0))
-            agreements[row] = sample_agreement(raw, SAMPLE_TILES)
+            agreements[row] = sample_agreement(raw, _SAMPLE_TILES)
         least = min(float(agreements[targets == each].mean()) for each in targets.unique())
         self._agreement += (share if self._agreement else 1) * (least - self._agreement)
         self._usual_attention += share * (float(attention.mean()) - self._usual_attention)

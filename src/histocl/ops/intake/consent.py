@@ -42,7 +42,7 @@ class Consent:
         """A warning of renewed patients who were not among the rows, or never forgotten."""
         names = [case for key, case in self._renewed.items() if key not in self._back]
         message = f"`renewed_consent=` {listing(names)}: no forgotten patient here has this id."
-        return [warning(message, names)] if names else []
+        return [warning(message, names, "low")] if names else []
 
     def head_after(self) -> Head | None:
         """The head without the marks of the renewed patients who were admitted, if any were."""

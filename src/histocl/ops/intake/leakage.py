@@ -33,7 +33,7 @@ def leakage(
     tests = [row for row in rows if row.split == "test"]
     if found := Met.of(past.values(), "train").patients_among(map(source.identity, tests)):
         message = f"the model was trained on {counted(len(found), 'patient')} of the test rows"
-        yield warning(f"{table_name}: {message}: {listing(found)}.", found)
+        yield warning(f"{table_name}: {message}: {listing(found)}.", found, "high")
     tested, tasks = Met.of(past.values(), "test").entries, dict(past)
     for plan in plans:
         name, own = plan.task.name, {row.task for row in plan.train}
@@ -101,7 +101,7 @@ def _copies(source: Source, plan: Plan) -> list[Problem]:
         found.append(error(message, "Keep one of each.", ids, ALLOW_LEAKS))
     if labelled:
         ids, names = _named(labelled)
-        found.append(warning(f"{same} has two labels: {names}. Keep the right one.", ids))
+        found.append(warning(f"{same} has two labels: {names}. Keep the right one.", ids, "high"))
     if doubled and source.noun == "slide":  # sets of tiles often repeat a blank one
         ids, names = _named(doubled)
         found.append(warning(f"{same} stands under two ids, and counts twice: {names}.", ids))

@@ -44,7 +44,7 @@ def shifts(
         )
         remedy = "Check that they were extracted and normalised in the same way."
         found.append(
-            warning(f"{message} {remedy}")
+            warning(f"{message} {remedy}", harm="high")
             if ignores_magnitude(model)
             else error(message, remedy, [], ALLOW_SHIFT)
         )

@@ -250,7 +250,7 @@ def site_confounding(rows: Sequence[Row], strata: Sequence[str], task: str) -> l
         f"{facts} The model may learn a site's stain or scanner in place of the tissue. Add"
         " patients of the other classes from these sites, and test on a site that was not taught."
     )
-    return [warning(message, largest)]
+    return [warning(message, largest, "high")]
 
 
 def guess_from_site(sites: dict[str, Counter[str]], sizes: Counter[str]) -> float:
