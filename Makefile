@@ -7,7 +7,7 @@ QUICK := tests/slides tests/ops/test_learn.py tests/ops/test_questions.py tests/
 	tests/store/test_store.py tests/cli/test_cli.py tests/methods/test_panel_*.py tests/data \
 	tests/methods/test_equations.py tests/scoring tests/test_docs.py
 
-.PHONY: install demo test test-quick test-lowest lint
+.PHONY: install demo test test-quick test-lowest lint docs
 
 install: .venv/installed
 
@@ -32,6 +32,9 @@ test-lowest:
 	grep -oE '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-lowest/lowest.txt
 	.venv-lowest/bin/uv pip install --compile-bytecode --python .venv-lowest --constraint .venv-lowest/lowest.txt --editable ".[dev]"
 	OMP_NUM_THREADS=1 .venv-lowest/bin/$(PYTEST)
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 lint: install
 	$(BIN)/ruff check .

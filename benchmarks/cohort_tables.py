@@ -1,6 +1,6 @@
 """Build the papers' cohort tables from public files, and say where the counts differ from theirs.
 
-docs/benchmark.md says where to download each file.
+docs/guides/benchmark.md says where to download each file.
 """
 
 import argparse

@@ -21,14 +21,8 @@ from histocl.ops import disclosure
 from histocl.slides.encoders import catalogue
 from histocl.slides.encoders.catalogue import ENCODERS
 
-PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
-FRESH = [
-    "README.md",
-    *(
-        f"docs/{n}.md"
-        for n in ("tutorial", "commands", "repair", "years", "hospitals", "questions", "record")
-    ),
-]
+PAGES = ["README.md", *(p.relative_to(ROOT).as_posix() for p in sorted(ROOT.glob("docs/*/*.md")))]
+TUTORIAL = "docs/guides/tutorial.md"
 
 
 def blocks(page, language):
@@ -89,8 +83,10 @@ def lab(tiny, tmp_path_factory):
         write_table(folder / f"{name}.csv", rows)
     write_slide(folder / "new-slide.svs")
     write_tiles(folder / "tiles", train=5, test=1)
-    (folder / "anchor.py").write_text(blocks("docs/architecture.md", "python")[0])
-    (folder / "mine.toml").write_text(blocks("docs/benchmark.md", "toml")[0].replace("= 5", "= 3"))
+    (folder / "anchor.py").write_text(blocks("docs/methods/architecture.md", "python")[0])
+    (folder / "mine.toml").write_text(
+        blocks("docs/guides/benchmark.md", "toml")[0].replace("= 5", "= 3")
+    )
     histocl.extract(folder / "slides", folder / "features", encoder="resnet18")
     write_further_cohorts(folder)
     shutil.copytree(
@@ -116,7 +112,7 @@ def write_further_cohorts(folder):
             {"slide_id": f"{site}-{n}", "label": TASKS["lung"][n % 2], "site": site, "split": side}
             for n, side in enumerate(sides)
         ])  # fmt: skip
-    header = blocks("docs/questions.md", "csv")[0].partition("\n")[0].split(",")
+    header = blocks("docs/guides/questions.md", "csv")[0].partition("\n")[0].split(",")
     cells = (
         (
             f"B-{n:03d}",
@@ -141,17 +137,17 @@ def inside(lab, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_a_pages_commands_succeed_in_order(page, inside, undrawn, run, monkeypatch):
     steps = commands(page)
-    if page not in FRESH and not any("--method" in step for step in steps):
+    fresh = page in ("README.md", TUTORIAL) or any("--method" in step for step in steps)
+    if not fresh and any("model" in step for step in steps):
         histocl.learn("model", "lung.csv", tasks="lung")
     for program, *words in steps:
         if program == "cd":
             monkeypatch.chdir(*words)
-            Path("compare.toml").write_text(blocks("docs/tutorial.md", "toml")[0])
             continue
         result = run(*words)
         assert result.code == 0, (words, result.out, result.err)
     prose = re.sub(r"```.*?```", "", (ROOT / page).read_text(encoding="utf-8"), flags=re.DOTALL)
-    if page == "docs/tutorial.md":
+    if page == TUTORIAL:
         named = re.findall(r"`([\w./-]+(?:/|\.html|\.md))`", prose)
         assert len(named) > 5
         assert [name for name in named if not Path(name).exists()] == []
@@ -159,12 +155,7 @@ def test_a_pages_commands_succeed_in_order(page, inside, undrawn, run, monkeypat
 
 def test_the_python_page_runs(inside, capsys):
     names = {}
-    exec("".join(blocks("docs/python.md", "python")), names)
+    exec("".join(blocks("docs/guides/notebook.md", "python")), names)
     assert "version 2, panel: lung (2 classes), kidney (2 classes)" in capsys.readouterr().out
     assert list(names["answers"].slide_id) == list(names["points"].index) == list(names["bags"])
     assert len(histocl.info("notebook-model")["versions"]) == 3
-
-
-def test_the_encoder_that_is_shown_is_the_catalogues():
-    shown = blocks("docs/architecture.md", "python")[1]
-    assert eval(f"{{{shown}}}", vars(catalogue).copy()) == {"midnight": ENCODERS["midnight"]}

@@ -1,4 +1,4 @@
-"""The strategy that docs/architecture.md shows, used as a user's own file."""
+"""The strategy that the manual shows, used as a user's own file."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ import histocl
 
 @pytest.fixture
 def file(cohort):
-    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/methods/architecture.md").read_text(encoding="utf-8")
     path = cohort.folder / "Anchor.py"
     path.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     return str(path)

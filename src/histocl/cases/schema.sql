@@ -1,4 +1,4 @@
--- docs/formats.md describes each table.
+-- Each input, with its patient, hashes, state and files. Its name is its slide's id, made unique.
 CREATE TABLE IF NOT EXISTS cases (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     name TEXT NOT NULL,
@@ -26,6 +26,7 @@ CREATE INDEX IF NOT EXISTS cases_by_content ON cases (content);
 CREATE INDEX IF NOT EXISTS cases_by_state ON cases (state, tries, id);
 CREATE INDEX IF NOT EXISTS cases_by_slide ON cases (slide);
 
+-- Every review, whether it still stands, and the version that learned it.
 CREATE TABLE IF NOT EXISTS reviews (
     id INTEGER PRIMARY KEY,
     case_number INTEGER NOT NULL REFERENCES cases ON DELETE CASCADE,
@@ -40,6 +41,7 @@ CREATE TABLE IF NOT EXISTS reviews (
 );
 CREATE INDEX IF NOT EXISTS reviews_by_case ON reviews (case_number);
 
+-- Every answer, with its version, the model's hash, and the fields of `predict` as JSON.
 CREATE TABLE IF NOT EXISTS answers (
     id INTEGER PRIMARY KEY,
     case_number INTEGER NOT NULL REFERENCES cases ON DELETE CASCADE,
@@ -66,5 +68,6 @@ CREATE TABLE IF NOT EXISTS answers (
 );
 CREATE INDEX IF NOT EXISTS answers_by_case ON answers (case_number);
 
+-- A hash of the name, size and time of each file taken from the inbox, and of each erased input.
 CREATE TABLE IF NOT EXISTS inbox (key TEXT PRIMARY KEY) WITHOUT ROWID;
 PRAGMA user_version = 1;

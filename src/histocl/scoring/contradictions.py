@@ -2,7 +2,7 @@
 
 A new site may shift all its slides' scores, so the main test asks how the update's slides are
 ranked among themselves. Slides of a new site, or unfamiliar ones, only have to be no worse than
-chance. docs/record.md states the tests.
+chance. docs/methods/track-record.md states the tests.
 """
 
 import math

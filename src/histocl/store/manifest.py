@@ -35,7 +35,7 @@ Action = Literal[
     "switch",
 ]
 Report = dict[str, Any]
-"""An update's scores before and after, as plain values. docs/upkeep.md lists the keys."""
+"""An update's scores before and after, as plain values. docs/reference/outputs.md has the keys."""
 
 
 def now() -> str:

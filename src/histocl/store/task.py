@@ -73,12 +73,17 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateRecord:
-    """One update of one task. docs/formats.md describes each field.
+    """One update of one task.
 
     ``step`` orders the updates of all tasks. ``counts`` has the training examples of each label
     that the task knew afterwards. A ledger that is ``ids_only`` has no labels and no hashes, so
     such an update can neither be taught again nor be recognised in a merge. ``record`` is its
     part of the task's track record.
+
+    ``validated`` counts its validation examples, which were ``drawn`` if histocl chose them. It is
+    ``pooled`` if a merge added it to the task. ``features`` is what its files recorded, and
+    ``magnitude`` the median norm of a tile; ``source`` and ``feature_key`` say where they were.
+    ``contribution`` is one hash of all its inputs, by which a merge knows it.
     """
 
     step: int

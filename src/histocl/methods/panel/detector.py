@@ -2,7 +2,7 @@
 
 A network that is trained on large lesions learns how much of a slide they fill. Its tile scores
 still rank the tiles well, so the call is made from the highest of them, at a cut that the held-out
-normal slides set. docs/panel.md has the equations.
+normal slides set. docs/methods/panel.md has the equations.
 """
 
 import math
