@@ -138,7 +138,9 @@ def test_evaluate_agrees_with_scikit_learn_on_the_predictions(run, model, cohort
         assert found[mode]["accuracy"] == pytest.approx(both / 2)
     chances = [p.probabilities["lung", "squamous cell carcinoma"] for p in predictions]
     assert scores["auroc"] == pytest.approx(roc_auc_score(truth, chances))
-    assert f"{found['class_il']['balanced_accuracy']:.1%}" in run("evaluate", model, table).out
+    assert (
+        f"{100 * found['class_il']['balanced_accuracy']:.1f}" in run("evaluate", model, table).out
+    )
 
 
 def test_evaluate_says_what_is_undefined_or_left_out(run, model, cohort):

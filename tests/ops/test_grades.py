@@ -91,7 +91,7 @@ def test_probabilities_follow_the_order_and_kappa_is_reported_everywhere(tmp_pat
     )
     assert scores["task_il"]["kappa"] == pytest.approx(peer)
     assert peer > 0.75
-    assert f"quadratic kappa of {peer:.3f}" in (tmp_path / "page.html").read_text("utf-8")
+    assert f"quadratic kappa is {peer:.3f}" in (tmp_path / "page.html").read_text("utf-8")
     facts = json.loads(run("info", tmp_path / "m", "--json").out)["tasks"]["g"]
     assert (facts["target"], facts["order"]) == ("grade", ORDER)
     assert facts["record"]["kappa"] == pytest.approx(peer, abs=0.1)

@@ -376,14 +376,14 @@ def test_the_card_and_the_report_give_the_record_and_never_headline_three_rows(t
     week = slides("week", 20).having(split="train") + slides("few", 3).having(split="test")
     record = facts(teach(week, model=model, report=True))["record"]
     low, high = (100 * end for end in record["intervals"]["balanced_accuracy"])
-    headline = f"balanced accuracy {100 * record['balanced_accuracy']:.1f}"
-    headline = f"420 patients: {headline} ({low:.1f} to {high:.1f})"
+    headline = f"420 patients, its balanced accuracy is {record['balanced_accuracy']:.1%}"
+    headline += f" (95% interval {low:.1f}% to {high:.1f}%)"
     card, page = (
         model.export(tmp_path / "out").read_text(),
         (model.path / "reports/2.html").read_text(),
     )
     for text in (card, page):
-        assert headline in text and "version 2, 20" in text and "On 3 test rows" not in text
+        assert headline in text and "version 2, 20" in text and "On 3 patients" not in text
     assert "3 test rows" not in card and "site 2" in card and "site York" in page
     assert {name: own["count"] for name, own in record["sites"].items()} == {
         "Leeds": 200,

@@ -15,7 +15,9 @@ from histocl import Columns, HeldBack, HistoclError, Model
 from histocl.ops.comparison import Gate
 from histocl.ops.intake import update_checks
 from histocl.ops.intake.shifts import _is_other_unit
-from histocl.report.wording import evaluation_summary, report_summary
+from histocl.report.changes import effects
+from histocl.report.evaluation_tables import left_out
+from histocl.report.verdicts import of_evaluation
 from histocl.slides.tissue import TISSUE_RULE
 
 MARKER = {"tasks": "marker", "columns": Columns(label="marker")}
@@ -54,14 +56,14 @@ def test_evaluate_leaves_out_learned_patients_and_copies(lung):
     found, clean = evaluate(lung, learned + new + later), evaluate(lung, new)
     assert (found["left_out"], found["leaked"]) == ({"lung": 24}, {})
     assert found["tasks"] == clean["tasks"]
-    assert "24 rows of lung" in evaluation_summary(found)[-1]
+    assert "24 rows of lung" in left_out(found)[0]
 
 
 def test_leaks_that_are_allowed_mark_the_result(lung):
     found = evaluate(lung, data("lung") + data("lung", "b", 5), allow_leaks=True)
     assert (found["tasks"]["lung"]["count"], found["leaked"]) == (30, {"lung": 20})
     assert list(found.rows.leaked) == ["-a-" in name for name in found.rows.slide_id]
-    assert "inflated by a leak" in evaluation_summary(found)[0]
+    assert "inflated by a leak" in str(of_evaluation(found)[0])
 
 
 @pytest.mark.parametrize(("method", "count"), [("panel", 20), ("finetune", 10)])
@@ -340,7 +342,7 @@ def test_a_fall_in_r2_alone_is_reported_and_held_back(tmp_path):
     later = later.having(purity=later.frame.purity + 250) + wide("ttt").having(split="test")
     with pytest.raises(HeldBack, match="R² fell from"):
         teach(later, model=model, tasks="purity", report=True)
-    summary = " ".join(report_summary(model.info(version=2)["report"]))
+    summary = " ".join(effects(model.info(version=2)["report"]))
     assert "Got worse: purity" in summary
     assert "R² fell from" in summary
 
@@ -361,14 +363,15 @@ def test_changed_risks_are_changed_answers(tmp_path):
     assert "None." not in page(model)
 
 
-def test_the_headline_is_the_score_that_predict_gets():
+def test_the_verdict_has_the_score_that_predict_gets():
     twin = data("lung", "twin", 20).having(task="twin")
     model, test = teach(data("lung", count=20), twin), data("lung", "t", 20)
     answers = model.predict(test.bags)
     share = ((answers.task == "lung") & (answers.label == test.frame.label)).mean()
     assert share < 0.9
-    sentence = evaluation_summary(evaluate(model, test))[0]
-    assert f"{share:.1%} with the task not told, and 100.0% told" in sentence
+    (verdict,) = of_evaluation(evaluate(model, test))
+    assert f"With the task not told, that is {share:.1%}" in verdict.evidence
+    assert verdict.level == "weak" and "only if the task is told" in verdict.claim
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Each update's before and after, the guard on it, and the evaluation's page."""
 
+import re
 from html.parser import HTMLParser
 from itertools import product
 
@@ -131,7 +132,7 @@ def test_a_new_class_is_scored_apart_from_the_old_ones(cohort, tmp_path):
 def test_a_harmful_update_is_stored_but_not_made_current(cohort, tmp_path, run):
     model = tmp_path / "m"
     with pytest.raises(
-        HeldBack, match=r"For lung, .* fell .* more than 5 points.*Not learned: cervix"
+        HeldBack, match=r"For lung, .* fell .* more than the limit of 0.05.*Not learned: cervix"
     ) as held:
         histocl.learn(model, cohort.table, max_drop=0.05, **FORGETFUL)
     info = histocl.info(model)
@@ -180,8 +181,9 @@ def test_sensitivity_and_specificity_by_slide_and_by_patient(model, cohort, run)
     assert first["answers"] == {"lung/adenocarcinoma": 3, "lung/squamous cell carcinoma": 1}
     first = found["by_patient"]["task_il"]["classes"]["adenocarcinoma"]
     assert (found["by_patient"]["count"], first["count"], first["sensitivity"]) == (6, 2, 1)
-    by_row, by_patient = run("evaluate", model, cohort.write(rows)).out.split("by patient:")
-    assert ("75.0/100.0" in by_row, "75.0/100.0" in by_patient) == (True, False)
+    said = run("evaluate", model, cohort.write(rows)).out
+    shown = re.findall(r"^lung/adenocarcinoma +(\d) +([\d.]+) +([\d.]+)$", said, re.MULTILINE)
+    assert shown == [("4", "75.0", "100.0"), ("2", "100.0", "100.0")]
 
 
 class Page(HTMLParser):

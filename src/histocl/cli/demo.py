@@ -15,7 +15,7 @@ from histocl.base.errors import HistoclError
 from histocl.base.progress import log, quietly, track
 from histocl.base.runtime import derive_seed
 from histocl.base.writing import replacing, require_empty
-from histocl.cli.terminal import percent, say, show_table
+from histocl.cli.terminal import say, show_table
 from histocl.data.tables.write import write_csv
 from histocl.model import Model
 from histocl.slides.extract import extract
@@ -110,7 +110,7 @@ def run_demo(folder: Path, encoder: str) -> None:
     scores = [column for method in METHODS for column in _follow(method, folder / method, table)]
     print("\nBalanced accuracy on synthetic test slides, whose task the model must find:\n")
     header = [title for name in METHODS for title in (f"{name}:\njust learned", "\nat the end")]
-    show_table(["task", *header], ([task, *(percent(s[task]) for s in scores)] for task in TASKS))
+    show_table(["task", *header], ([task, *(f"{s[task]:.1%}" for s in scores)] for task in TASKS))
     say("", f"The slides in {folder} are drawings, so these scores say nothing about real tissue.")
     print("Try: ", shlex.join(["histocl", "predict", str(folder / METHODS[0]), str(test_slide)]))
     _draw_arrivals(folder / "inbox")

@@ -23,6 +23,12 @@ def show_evaluation(evaluation: tables.Figures) -> None:
         show(
             tables.classes_table((f"{t}/", card) for t, card in tasks.items() if "task_il" in card)
         )
+    if several := [
+        (f"{task}/", card["by_patient"])
+        for task, card in tasks.items()
+        if "task_il" in card and card["by_patient"]["count"] < card["count"]
+    ]:
+        show(tables.classes_table(several, "patients"))
     for task, card in tasks.items():
         if "operating_point" in card:
             say(f"{task}: the answer is {wording.operating_point(card['operating_point'])}.")

@@ -15,11 +15,6 @@ from rich.console import Console
 from rich.table import Table
 
 
-def percent(share: float | None) -> str:
-    """A fraction, or what stands for one that cannot be computed."""
-    return "undefined" if share is None else f"{share:.1%}"
-
-
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
     """The first ``left`` columns are text and the others numbers. No cell is read as markup."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
