@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 from histocl.base.errors import HistoclError
-from histocl.data.paths import FEATURE_SUFFIXES, files_under, slide_id
+from histocl.data.paths import FEATURE_SUFFIXES, slide_id, walk
 from histocl.data.tables.sheet import Columns
 from histocl.data.tables.table import read_table
 
@@ -130,7 +130,7 @@ def cosformer(args: argparse.Namespace) -> None:
     names = []
     for path in args.slides:
         if path.is_dir():
-            names += [slide_id(file.name) for file in files_under(path, FEATURE_SUFFIXES)]
+            names += [slide_id(file.name) for file in walk(path, FEATURE_SUFFIXES)[0]]
         else:
             names += [slide_id(name) for name in pd.read_table(path, usecols=["filename"]).filename]
     wanted = ["bcr_patient_barcode", "type", "histological_type"]

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ def commands() -> Iterator[str]:
         "Results go to standard output, and progress and warnings to standard error. The exit code"
         " is 0 on success, 1 if the work failed in whole or in part, and 2 on wrong usage."
     )
-    described = set()
+    described: dict[tuple[str, str], str] = {}
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         options = [p for p in command.params if p not in arguments]
@@ -35,9 +36,13 @@ def commands() -> Iterator[str]:
         shared = [p for p in explained if (p.name, p.help) in described]
         if new := [p for p in explained if p not in shared]:
             yield "\n".join(f"- `{_spelled(p)}`: {p.help}{_default(p)}" for p in new)
-        if flags := [f"`{p.opts[0]}`" for p in shared if p in options]:
-            yield _paragraphs(f"These are as above: {', '.join(flags)}.")
-        described.update((p.name, p.help) for p in explained)
+        flags = defaultdict(list)
+        for each in (p for p in shared if p in options):
+            flags[described[each.name, each.help]].append(f"`{each.opts[0]}`")
+        if flags:
+            takes = (f"{', '.join(own)} as `{first}` does" for first, own in flags.items())
+            yield _paragraphs(f"It takes {'; '.join(takes)}.")
+        described |= {(p.name, p.help): name for p in new}
 
 
 def _spelled(parameter: Any) -> str:

@@ -1,6 +1,6 @@
 """`Model`: one object with a method for every command that takes a model.
 
-Each method imports its step when it is called, so that no command waits for another's libraries.
+A step with heavy libraries is imported when it is called, so that no command waits for another's.
 """
 
 from __future__ import annotations

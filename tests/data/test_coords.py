@@ -95,11 +95,11 @@ def test_two_million_tiles_load_and_a_bag_past_the_limit_is_refused_unread(tmp_p
 @pytest.mark.parametrize(
     ("root", "expected"),
     [
-        ({"regions": "a", "tissue_rule": 2}, (None, None)),
-        ({"histocl_format": 1}, (1, False)),
-        ({"histocl_format": 1, "regions": "a", "tissue_rule": 2}, (2, True)),
+        ({"regions": "a", "tissue_rule": 2}, ((), ())),
+        ({"histocl_format": 1}, ((1,), (False,))),
+        ({"histocl_format": 1, "regions": "a", "tissue_rule": 2}, ((2,), (True,))),
     ],
 )
 def test_only_our_own_files_say_how_their_tissue_was_chosen(tmp_path, root, expected):
     bag = read_bag(write(tmp_path / "a.h5", root, features=FEATURES))
-    assert (bag.tissue_rule, bag.outlined) == expected
+    assert (bag.tissue.rules, bag.tissue.outlined) == expected

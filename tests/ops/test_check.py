@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from synthetic import WIDTH, bag, small, write_bag, write_tiles
@@ -138,3 +139,9 @@ def test_the_ledger_follows_a_rollback(model, cohort):
     histocl.rollback(model, 1)
     found = by_ids(histocl.check(cohort.write(rows), model=model), "warning")
     assert ("p-kidney-0-00",) not in found
+
+
+def test_a_dataframe_to_check_on_is_checked_too(model, cohort):
+    old = pd.read_csv(cohort.table)
+    problems = histocl.check(cohort.table, model=model, tasks="kidney", check_on=old)
+    assert not [problem for problem in problems if problem.severity == "error"]

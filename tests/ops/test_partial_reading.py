@@ -20,6 +20,7 @@ from histocl import HistoclError
 from histocl.data.classes import says_normal
 from histocl.methods.learner import Answer
 from histocl.scoring.early_stopping import SIZES, PartAnswers
+from histocl.slides.reader import Slide
 
 LARGE = 26, 26  # enough to stop after 320 tiles
 
@@ -91,6 +92,32 @@ def test_a_lesion_outside_the_sample_is_found(lab, options):
     assert (found.label, found.unread_tiles) == ("spot", 0)
 
 
+def test_a_label_that_may_mean_no_finding_is_never_accepted_from_a_part(lab, tmp_path):
+    model = histocl.Model(lab.model.save(tmp_path / "model"))
+    model.rename("broad/purple", "negative")
+    for options in ({}, {"max_tiles": 320}):
+        assert "unread_tiles" not in model.predict(lab.slide("purple"), task="broad", **options)
+    made = {"encoder": lab.folder / "encoder", "tile": 32, "max_tiles": 320}
+    histocl.extract(lab.slide("purple"), tmp_path / "part", **made)
+    found = [m.predict(tmp_path / "part", task="broad").decision[0] for m in (lab.model, model)]
+    assert found == ["accept", "review"]
+
+
+def test_damage_counts_over_all_the_steps_in_which_a_slide_is_read(lab, tmp_path, monkeypatch):
+    def tiles(slide, corners, *rest, read=Slide.tiles):
+        found = zip(corners, read(slide, corners, *rest), strict=True)
+        return [
+            None if rest[1] == 32 and (x + 26 * y) // 32 % 15 == 0 else t for (x, y), t in found
+        ]
+
+    monkeypatch.setattr(Slide, "tiles", tiles)  # 46 of 676, where the limit is 33
+    found = lab.model.predict(lab.slide("pink"), task="finding", max_tiles=340)
+    assert "are damaged" in found.error[0]
+    made = {"encoder": lab.folder / "encoder", "tile": 32}
+    runs = (histocl.extract(lab.slide("pink"), tmp_path, max_tiles=n, **made) for n in (340, None))
+    assert [result.status for (result,) in runs] == ["ok", "error"]
+
+
 def test_a_task_that_hangs_on_few_tiles_reads_them_all(lab):
     found = lab.model.predict(lab.slide("lesion"), task="both")
     assert found.label[0] == "spot" and "unread_tiles" not in found
@@ -129,7 +156,7 @@ def test_usual_words_for_no_finding(label):
 class BySign:
     """Answers 1 for a positive mean, and accepts a mean beyond 1."""
 
-    def calls_normal(self, _):
+    def needs_every_tile(self, _):
         return False
 
     def answer(self, tiles, *_):

@@ -11,7 +11,7 @@ import histocl
 from histocl.data.problems import by_harm, error, warning
 from histocl.data.targets.survival import time_unit
 from histocl.report import changes
-from histocl.report.verdicts import verdict
+from histocl.report.verdicts import of_evaluation, verdict
 
 
 def scored(name, value, ends, **more):
@@ -31,7 +31,8 @@ def scored(name, value, ends, **more):
     ],
 )
 def test_a_verdict_follows_the_interval_and_the_chance(value, ends, classes, level, claim):
-    found = verdict("t", scored("balanced_accuracy", value, ends, classes=classes), "On {}")
+    scores = scored("balanced_accuracy", value, ends, coverage={"tested": classes})
+    found = verdict("t", scores, "On {}")
     assert (found.level, found.claim) == (level, claim)
     assert classes == 1 or f"guessing has {100 / classes:.1f}%" in found.evidence
 
@@ -40,6 +41,19 @@ def test_few_patients_or_events_support_no_verdict():
     good = scored("c_index", 0.9, [0.8, 0.95], events=20)
     levels = [verdict("t", good | c, "{}").level for c in ({}, {"events": 9}, {"patients": 9})]
     assert levels == ["good", "unknown", "unknown"]
+
+
+def test_one_right_patient_of_a_class_or_a_few_of_the_classes_support_no_verdict():
+    model, test = teach(data("kidney")), data("kidney", "b", 11, ["papillary"])
+    test += data("kidney", "b", 1, ["clear cell"])
+    found = model.evaluate(test.frame, features=test.bags)
+    assert found["task_il"]["balanced_accuracy"] == 1
+    (own,) = of_evaluation(found)
+    assert "only 2 of its 3 classes" in own.evidence
+    poor = scored("balanced_accuracy", 0.45, [0.4, 0.49], coverage={"tested": 2, "known": 10})
+    lucky = scored("balanced_accuracy", 1, [1, 1], coverage={"tested": 2, "floor": 0.5})
+    assert [verdict("t", each, "{}").level for each in (poor, lucky)] == ["unknown"] * 2
+    assert own.level == "unknown"
 
 
 def text_of(page):

@@ -7,6 +7,7 @@ function that turns these into its own options.
 
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from numbers import Integral
 
 speller: ContextVar[Callable[[str], str]] = ContextVar("speller", default=str)
 
@@ -49,3 +50,15 @@ def counted(number: int, noun: str) -> str:
     """``1 slide``, ``2 slides``, ``2 classes``."""
     ending = "es" if noun.endswith("s") else "s"
     return f"{number} {noun}{'' if number == 1 else ending}"
+
+
+def check_count(value: object, argument: str) -> None:
+    """Refuse what a user gave for a number of things, unless it is one or None."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool) and int(value) > 0
+    if value is not None and not whole:
+        raise UsageError(f"`{argument}=` is {value}. Give a whole number from 1 up.")
+
+
+def printable(text: str) -> str:
+    """With a question mark for each byte of a file's name that is not Unicode."""
+    return text.encode(errors="replace").decode()

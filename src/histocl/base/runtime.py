@@ -1,7 +1,6 @@
 """Where and how the arithmetic runs: device, precision and random seeds."""
 
 import hashlib
-import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from functools import cache
 import torch
 
 from histocl.base.errors import UsageError
+from histocl.base.progress import log
 
 _LARGE_BAG = 2**20  # numbers: 1,024 tiles of width 1,024
 _MOST_PINNED = 2**28  # bytes; torch never gives pinned memory back
@@ -116,7 +116,7 @@ def gpu_fault(gpu: str) -> str | None:
 
 @cache
 def _warn_once(message: str) -> None:
-    logging.getLogger("histocl").warning("%s", message)
+    log.warning("%s", message)
 
 
 def _fastest(device: torch.device) -> str:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from loky import BrokenProcessPool, ProcessPoolExecutor
 
-from histocl.base.errors import HistoclError, UsageError, counted
+from histocl.base.errors import HistoclError, UsageError, check_count, counted
 from histocl.base.process import THREAD_COUNTS, exit_on_sigterm, usable_cores, user_set_threads
 from histocl.base.progress import log
 
@@ -27,7 +27,7 @@ _DIED = "Its worker died, probably for lack of memory. Use fewer workers, or giv
 
 
 class Workers:
-    """Where jobs run: ``count`` local processes, of which one is this process, or a cluster.
+    """Where jobs run: in this process if ``count`` is 1, in so many others, or on a cluster.
 
     By default there is one process, or one for each GPU.
     """
@@ -37,8 +37,7 @@ class Workers:
 
         if count is not None and scheduler:
             raise UsageError("Pass either `scheduler=`, or `workers=`.")
-        if count is not None and not (isinstance(count, int) and count > 0):
-            raise UsageError(f"`workers=` is {count}. Give a whole number from 1 up.")
+        check_count(count, "workers")
         found = Runtime.choose("cpu" if scheduler else device, precision).device
         self._gpus: list[str] = (
             _working_gpus() if found.type == "cuda" and ":" not in device else []
@@ -111,7 +110,7 @@ class Workers:
                 raise HistoclError(
                     f"{self._scheduler}: the cluster has had no workers for {self._minutes:g}"
                     f" minutes, with {counted(left, 'job')} left. Their walltime may be over. Start"
-                    f" workers and run this again, which keeps what is done; or raise {_WAIT}."
+                    f" workers and run this again for what is left; or raise {_WAIT}."
                 )
 
 

@@ -104,6 +104,13 @@ def main_score(found: Figures, score: str) -> float | None:
     return metrics.mean_of_defined(found.get(name) for name in (score, *MAIN_VALUE_SCORES))
 
 
+def guessing(truth: Iterable[int], classes: Classes, mode: Mode) -> Figures:
+    """The scores of even draws for rows of these classes: of a group if not told, then a class."""
+    share = float(np.mean([1 / len(classes.members(classes.task_of[c])) for c in truth]))
+    share /= len(classes.routed) if mode == "class_il" else 1
+    return {"accuracy": share, "balanced_accuracy": share, "auroc": 0.5, KAPPA: 0.0}
+
+
 def words_of(classes: Classes) -> np.ndarray:
     """A `Part`'s ``words``."""
     return np.array([*(spelling_key(label) for _, label in classes.pairs), ""])

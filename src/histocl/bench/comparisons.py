@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from histocl.bench.answers import CLASS_SCORES, KAPPA, Part, mean_scores
+from histocl.bench.answers import CLASS_SCORES, KAPPA, Part, guessing, mean_scores
 from histocl.data.classes import CLASS, Classes
 from histocl.data.targets import TARGETS, ValueTarget
 from histocl.scoring.answers import MODES
@@ -108,12 +109,9 @@ def chance_levels(
         if isinstance(target, ValueTarget)
     }
     truths = [np.unique(part.modes["task_il"].truth) for part in parts if part.target == CLASS]
-    if truths:
-        choices = np.bincount([classes.task_of[number] for number in classes.answerable])
-        told = float(np.mean([np.mean(1 / choices[np.take(classes.task_of, t)]) for t in truths]))
-        for mode, share in (("task_il", told), ("class_il", told / len(classes.routed))):
-            own = {"accuracy": share, "balanced_accuracy": share, "auroc": 0.5, KAPPA: 0.0}
-            levels |= {figure_name(mode, score): level for score, level in own.items()}
+    for mode in MODES if truths else ():
+        each = [guessing(own, classes, mode) for own in truths]
+        levels |= {figure_name(mode, n): fmean(own[n] or 0 for own in each) for n in each[0]}
     return {name: levels[name] for name in names if name in levels}
 
 

@@ -181,6 +181,10 @@ class Config(Record):
         several = self.folds and self.folds.by[1:]
         return f"{scenario.title}, by {split.by}" if several else scenario.title
 
+    def sections(self) -> dict[str, tuple[Scenario, str | None]]:
+        """Each `section`'s scenario, and what its folds are by."""
+        return {self.section(s, by): (s, by.by) for s in self.scenario for by in self.all_splits()}
+
     def methods_of(self, scenario: Scenario) -> list[str]:
         """The rows of a scenario's tables."""
         return scenario.methods or self.methods

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 from zipfile import is_zipfile
@@ -134,10 +133,7 @@ def _choose(
         for sentence in inequalities(tries):
             log.warning("%s: %s", section, sentence)
     records.complete(at_once)
-    modes = {
-        config.section(scenario, split): main_mode(scenario)
-        for scenario, split in product(config.scenario, config.all_splits())
-    }
+    modes = {name: main_mode(scenario) for name, (scenario, _) in config.sections().items()}
 
     def validation(job: Job) -> float | None:
         outcome = records.found[job.key]

@@ -53,13 +53,8 @@ def gather_results(
 ) -> dict[str, Any]:
     """The content of results.json. ``positives`` has the label that the user named for a task."""
     described = {run.job.cell: _describe(run, config.score) for run in runs}
-    sections = {
-        config.section(scenario, split): (scenario, split.by)
-        for scenario in config.scenario
-        for split in config.all_splits()
-    }
     summaries = []
-    for name, (scenario, by) in sections.items():
+    for name, (scenario, by) in config.sections().items():
         own = [run for run in runs if run.job.cell.scenario == name]
         head: dict[str, Any] = {
             "name": name,

@@ -18,7 +18,7 @@ from sklearn.metrics import silhouette_score
 from histocl.base.errors import HistoclError
 from histocl.base.progress import quietly
 from histocl.base.runtime import Runtime, derive_seed
-from histocl.bench.answers import KAPPA, Figures, Outcome, Part, errors, figures, words_of
+from histocl.bench.answers import Figures, Outcome, Part, errors, figures, guessing, words_of
 from histocl.bench.jobs import Job
 from histocl.bench.scenarios import Stage
 from histocl.bench.study import Files
@@ -208,21 +208,8 @@ class _Run:
             learner.grow(classes)
             answers = self._ask(Predictor(learner, classes), self.test)
             return {mode: self._by_update(answers, mode) for mode in MODES}
-        sizes = np.bincount(classes.task_of)[classes.task_of]
-        told = (
-            [1 / sizes[e.label] for part in parts for e in part.values()] for parts in self.test
-        )
-        chances: dict[Mode, list[float]] = {
-            "class_il": [1 / len(classes)] * len(self.test),
-            "task_il": [float(np.mean(each)) for each in told],
-        }
-        return {
-            mode: [
-                {"accuracy": p, "balanced_accuracy": p, "auroc": 0.5, KAPPA: 0.0}
-                for p in chances[mode]
-            ]
-            for mode in MODES
-        }
+        labels = [[e.label for part in parts for e in part.values()] for parts in self.test]
+        return {mode: [guessing(own, classes, mode) for own in labels] for mode in MODES}
 
     def _validation(self) -> dict[Mode, Figures] | None:
         answers = self._ask(self.trainer.predictor(), self.val)

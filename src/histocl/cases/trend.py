@@ -1,14 +1,13 @@
 """How a model has done in routine: a log's first answers, counted by week and by site."""
 
 import json
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from histocl.cases.log import CaseLog
+from histocl.scoring.record_scores import wilson
 
 _NEARLY_ALL = 0.9
-_Z = 1.96
 _GROUPS = {
     "week": "date(a.created, '-6 days', 'weekday 1')",  # its Monday
     "site": "c.site COLLATE NOCASE",
@@ -26,10 +25,8 @@ class Errors:
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval of the error rate."""
-        size, wrong = self.reviewed, self.wrong
-        half = _Z * math.sqrt(wrong * (size - wrong) / (size or 1) + _Z**2 / 4)
-        low, high = ((wrong + _Z**2 / 2 + step) / (size + _Z**2) for step in (-half, half))
-        return max(0.0, low), min(1.0, high)
+        low, high = wilson(self.wrong / self.reviewed, self.reviewed) if self.reviewed else (0, 1)
+        return low, high
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def listed(log: CaseLog, choices: Choices) -> Listing:
                 ORDER BY {order}, a.id LIMIT {ROWS_AT_ONCE} OFFSET :offset
             )
             SELECT c.id, c.slide_id, c.patient, c.site, c.created, c.state, c.error, c.notes,
-                a.task_id, a.task, a.task_group, a.priority, a.fields,
+                a.task_id, a.task, a.task_group, a.fields,
                 r.task AS review_task, r.label AS review_label, r.reviewer
             FROM page JOIN cases c ON c.id = page.case_number
                 LEFT JOIN answers a ON a.id = page.answer LEFT JOIN reviews r ON r.id = a.review

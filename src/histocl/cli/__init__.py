@@ -19,7 +19,7 @@ _OTHER_NAMES = {
     "slide_list": "list",
     "sheet-column": "sheet",
 }
-_ARGUMENT = re.compile(r"`(\w+)=(True|False|'[^`]*'|\[\('[^`]*'\)\]|)`")
+_ARGUMENT = re.compile(r"`(\w+)=(True|False|\d+|'[^`]*'|\[\('[^`]*'\)\]|)`")
 _QUOTED = re.compile(r"'([^']*)'")
 _COLUMN = re.compile(r"`Columns\((\w+)=\)`")
 _FUNCTION = re.compile(r"`histocl\.(\w+)\(\)`")
@@ -70,4 +70,6 @@ def _option(argument: str, value: str) -> str:
     name = _OTHER_NAMES.get(argument, argument).replace("_", "-")
     if value == "False":
         return f"--no-{name}"
+    if value.isdecimal():
+        return f"--{name} {value}"
     return f"--{name} {'='.join(re.findall(_QUOTED, value))}".rstrip()

@@ -11,6 +11,7 @@ import typer
 import histocl
 from histocl.base.errors import counted, listing
 from histocl.base.progress import log
+from histocl.cases.sampling import SAMPLED
 from histocl.cli import options as o
 from histocl.cli.evaluations import show_evaluation
 from histocl.cli.models import (
@@ -170,7 +171,9 @@ def evaluate(as_json: bool, **options: Any) -> None:
     option("inbox", Path, "DIR", "Answer each slide that is copied here."),
     option("task", str, "NAME", "The task to answer where a case names none."),
     option("site", str, "NAME", "The site of the cases that name none."),
-    option("sample", float, "X", "The share of accepted cases to queue for review.", default=0.1),
+    option(
+        "sample", float, "X", "The share of accepted cases to queue for review.", default=SAMPLED
+    ),
     option("host", str, "HOST", "The address to listen on.", default="127.0.0.1"),
     option("port", int, "PORT", "The port; 0 picks a free one.", default=8000),
     option("allow_host", list[str], "NAME", "A further name of this server. Repeatable."),

@@ -13,7 +13,10 @@ def show_evaluation(evaluation: tables.Figures) -> None:
 
     def show(table: tables.Table) -> None:
         print()
-        rows = ([f"  {r[0]}" if r[0] == tables.NOT_TOLD else r[0], *r[1:]] for r in table.rows)
+        rows = [[f"  {r[0]}" if r[0] == tables.NOT_TOLD else r[0], *r[1:]] for r in table.rows]
+        further = len(table.header) - len(table.measures) + 1  # one interval fits a terminal
+        for row in rows:
+            row[further:] = [cell.partition(" (")[0] for cell in row[further:]]
         show_table(table.header, rows)
         shown.append(table)
 

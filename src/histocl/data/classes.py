@@ -19,6 +19,7 @@ _NORMAL = re.compile(
     r"(tumou?r|cancer|carcinoma|malign|neoplas|metasta|lesion)"
     r"|\b(tumou?r|cancer) (free|negative)\b"
 )
+_NEGATIVE = re.compile(r"\b(neg|negative|absent|p?n0)\b|^(0|-|no|none|false)$")
 _WHOLE = re.compile(r"([+-]?\d+)\.0+")
 
 NO_CLASS = -1
@@ -32,6 +33,11 @@ VALUE = "value"
 def says_normal(label: str) -> bool:
     """Whether a label is a usual word for the lack of a finding, such as ``no tumor``."""
     return bool(_NORMAL.search(re.sub(r"[\W_]+", " ", label.casefold())))
+
+
+def may_say_normal(label: str) -> bool:
+    """Whether a label can mean the lack of a finding, as ``negative`` does for a lymph node."""
+    return bool(_NEGATIVE.search(re.sub(r"[\s_]+", " ", label.casefold())))
 
 
 def spelling_key(name: str) -> str:

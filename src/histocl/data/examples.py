@@ -1,8 +1,10 @@
 """What a learner is given: labelled examples, grouped into an update."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 
 import torch
 from torch import Tensor
@@ -55,7 +57,7 @@ class Example:
 class Update:
     """One round of learning. ``classes`` are all that the model knows once the round is over.
 
-    ``earlier`` holds the rounds before it, and only for joint training.
+    ``earlier`` holds the rounds before it, for a learner that `needs_earlier_data`.
     """
 
     classes: Classes
@@ -145,3 +147,10 @@ def balancing_weights(labels: Sequence[int]) -> Tensor:
 def random_tiles(bag: Tensor, most: int) -> Tensor:
     """At most ``most`` rows of an ``[N, D]`` bag, in their own order."""
     return bag if len(bag) <= most else bag[torch.randperm(len(bag))[:most].sort().values]
+
+
+def in_turns(keys: Iterable[Hashable]) -> list[int]:
+    """Row numbers: each key's first row, then each key's second, and so on."""
+    counters = defaultdict[Hashable, Iterator[int]](count)
+    turns = [next(counters[key]) for key in keys]
+    return sorted(range(len(turns)), key=turns.__getitem__)

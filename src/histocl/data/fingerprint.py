@@ -84,6 +84,11 @@ def is_plausible(mpp: float) -> bool:
     return _LEAST_MPP <= mpp <= _MOST_MPP
 
 
+def same_mpp(one: float, other: float) -> bool:
+    """Whether two pixel sizes count as one."""
+    return math.isclose(one, other, rel_tol=_SCALE_TOLERANCE)
+
+
 def check_mpp(mpp: float | None, option: str) -> None:
     """Refuse a pixel size that a user gave, if no scanner makes it."""
     if mpp is not None and not is_plausible(mpp):
@@ -103,9 +108,7 @@ class Scale(Record):
 
     def matches(self, other: "Scale") -> bool:
         """Whether tiles of the two scales show the same amount of tissue in the same detail."""
-        return self.tile == other.tile and math.isclose(
-            self.mpp, other.mpp, rel_tol=_SCALE_TOLERANCE
-        )
+        return self.tile == other.tile and same_mpp(self.mpp, other.mpp)
 
 
 class Fingerprint(Record):
@@ -180,9 +183,9 @@ class TissueChoice(Record):
     outlined: tuple[bool, ...] = ()
 
     @classmethod
-    def of_bag(cls, rule: int | None, outlined: bool | None) -> Self:
-        """None marks what the file does not record, as other tools' files do not."""
-        return cls() if rule is None else cls(rules=(rule,), outlined=(bool(outlined),))
+    def of_bag(cls, rule: int, outlined: bool) -> Self:
+        """That of one bag."""
+        return cls(rules=(rule,), outlined=(outlined,))
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:

@@ -57,11 +57,6 @@ def is_store(path: Path) -> bool:
     return path.suffix.lower() == ".zarr" and path.is_dir()
 
 
-def files_under(folder: Path, suffixes: Collection[str], also: Admits | None = None) -> list[Path]:
-    """The files that `walk` finds."""
-    return walk(folder, suffixes, also)[0]
-
-
 def walk(
     folder: Path, suffixes: Collection[str], also: Admits | None = None
 ) -> tuple[list[Path], list[Path]]:
@@ -101,8 +96,7 @@ def walk(
 
 def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
     """One path or several, and at least one."""
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not items:
+    if not (items := as_several(given)):
         raise UsageError("No input was given. Name at least one file or folder.")
     paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
     if len(paths) < len(items):

@@ -34,10 +34,10 @@ class Problem:
     ids: tuple[str, ...] = ()
     harm: Harm = "high"
 
-    def waived(self) -> "Problem":
-        """The warning that an error becomes once its waiver is given."""
-        left_out = self.waiver in (SKIP_MISSING, SKIP_LEARNED)
-        return warning(self.message, self.ids, "medium" if left_out else "high")
+    @property
+    def leaves_out(self) -> bool:
+        """Whether its waiver leaves rows out, and so does not accept them."""
+        return self.waiver in (SKIP_MISSING, SKIP_LEARNED)
 
     def __str__(self) -> str:
         return f"{self.message} {self.remedy}".rstrip()
@@ -67,6 +67,20 @@ def waivers_of(options: object) -> list[str]:
     return [waiver for waiver, name in _ARGUMENTS.items() if getattr(options, name, False)]
 
 
+def after_waivers(problems: Iterable[Problem], options: object) -> list[Problem]:
+    """The problems, of which those that the options waive have become warnings."""
+    waived = waivers_of(options)
+    return [
+        warning(p.message, p.ids, "medium" if p.leaves_out else "high") if p.waiver in waived else p
+        for p in problems
+    ]
+
+
+def raise_errors(problems: Iterable[Problem], waivers: Collection[str] = ()) -> None:
+    """As `raise_or_warn`, for problems whose warnings are given elsewhere."""
+    raise_or_warn((problem for problem in problems if problem.severity == "error"), waivers)
+
+
 def raise_or_warn(problems: Iterable[Problem], waivers: Collection[str] = ()) -> None:
     """Refuse with every error that is not waived; if there is none, warn of the rest."""
     problems = by_harm(problems)
@@ -80,5 +94,4 @@ def raise_or_warn(problems: Iterable[Problem], waivers: Collection[str] = ()) ->
     if errors:
         raise HistoclError("\n  ".join(shown))
     for problem in problems:
-        left_out = problem.waiver in (SKIP_MISSING, SKIP_LEARNED)
-        log.warning("%s%s", problem.message, " Leaving them out." if left_out else "")
+        log.warning("%s%s", problem.message, " Leaving them out." if problem.leaves_out else "")

@@ -141,7 +141,7 @@ class Answerer:
                     return read, answers
             answers = self._ask(read := [reader(self._most) for reader in readers])
             more_to_read = any(each.unread and each.quality for each in read)
-            if more_to_read and any(map(self.predictor.calls_normal, answers)):
+            if more_to_read and any(map(self.predictor.needs_every_tile, answers)):
                 answers = self._ask(read := [reader(None) for reader in readers])
         if any(each.unread for each in read):
             answers = self._part(read, answers).vouched()

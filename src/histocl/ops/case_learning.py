@@ -14,7 +14,7 @@ from histocl.cases.records import Case, Review, label_now, patients_of, reviewab
 from histocl.cases.sampling import Candidate, fair_sample
 from histocl.data.classes import CLASS, spelling_key
 from histocl.data.paths import as_list
-from histocl.data.problems import Problem, raise_or_warn, waivers_of, warning
+from histocl.data.problems import Problem, raise_errors, raise_or_warn, waivers_of, warning
 from histocl.data.tables.rows import Row
 from histocl.data.tables.sheet import Columns
 from histocl.data.tables.table import FOR_RECORD
@@ -58,7 +58,8 @@ class CaseLearning:
     """One call of `learn` or `check`. An answer that nobody has reviewed is never a label."""
 
     def __init__(self, model: OpenModel, options: LearnOptions) -> None:
-        given = [name for name in _FOR_TABLES if getattr(options, name) not in (None, False)]
+        values = {name: getattr(options, name) for name in _FOR_TABLES}
+        given = [name for name, own in values.items() if own is not None and own is not False]
         given += ["columns"] if options.columns not in (None, Columns()) else []
         if given:
             raise UsageError(f"`{given[0]}=` is for a table, but this is a case log. Leave it out.")
@@ -80,8 +81,7 @@ class CaseLearning:
             if not (steps := list(self._steps(cases))):
                 log.info("%s has no review that is new or has changed.", self._folder)
             for _, step in steps[1:]:
-                errors = (problem for problem in step.check() if problem.severity == "error")
-                raise_or_warn(errors, waivers_of(self.options))
+                raise_errors(step.check(), waivers_of(self.options))
             for labels, step in steps:
                 try:
                     versions += step.run()

@@ -14,7 +14,7 @@ from histocl.ops.eval_sets import EvalSet
 from histocl.ops.intake.plans import examples_of
 from histocl.scoring.answers import MODES, ByMode, Mode, Predictor, only
 from histocl.scoring.metrics import Estimates, interval, plain_value
-from histocl.scoring.scorecards import ROUTED, estimates
+from histocl.scoring.scorecards import ROUTED, coverage, estimates
 from histocl.store.manifest import Report
 from histocl.store.task import Identity
 
@@ -144,9 +144,10 @@ def _entry(own: EvalSet, kind: str, *states: tuple[Predictor, ByMode]) -> dict[s
         "guarded": guarded,
     }
     if isinstance(target := find_target(task.target), ValueTarget):
-        entry |= target.counts(told.outcomes)
+        _, patients, sizes = np.unique(told.cases, return_inverse=True, return_counts=True)
+        entry |= target.counts(told.outcomes, 1 / sizes[patients])
     else:
-        entry["classes"] = len(set(told.truth))
+        entry["coverage"] = coverage(told, states[-1][0].classes)
 
     def scores(model: Predictor, answers: ByMode, mode: Mode) -> Estimates:
         positive = model.classes.find(task.name, point.positive) if point else None

@@ -9,7 +9,16 @@ from histocl.base.errors import HistoclError, UsageError, counted, listing
 from histocl.base.progress import log
 from histocl.data.classes import CLASS, spelling_key
 from histocl.data.paths import as_list
-from histocl.data.problems import SKIP_MISSING, Problem, error, raise_or_warn, waivers_of, warning
+from histocl.data.problems import (
+    SKIP_MISSING,
+    Problem,
+    after_waivers,
+    by_harm,
+    error,
+    raise_or_warn,
+    waivers_of,
+    warning,
+)
 from histocl.data.tables.row_checks import task_problems
 from histocl.data.tables.rows import Row
 from histocl.ops.comparison import Comparison
@@ -70,9 +79,7 @@ class Correcting:
         """What `run` would refuse or warn of."""
         self.model.refuse_export(current := self.model.folder.require())
         self._plan(current)
-        waived = waivers_of(self.options)
-        found = (p.waived() if p.waiver in waived else p for p in self.problems)
-        return sorted(dict.fromkeys(found), key=lambda problem: problem.severity)
+        return by_harm(after_waivers(self.problems, self.options))
 
     def run(self) -> list[int]:
         """Returns the new versions, one for each task that has changed labels."""
@@ -135,9 +142,7 @@ class Correcting:
             own = [
                 e for e in ledger[key] if spelling_key(e.case) == spelling_key(case) and case != key
             ]
-            return own or [
-                e for e in ledger[key] if source.has(row) and source.digest(row) == e.digest
-            ]
+            return own or [e for e in ledger[key] if source.holds(row, e.digest)]
 
         keys = {row: {entry.input for entry in entries(row)} for row in found.rows}
         left_out = {

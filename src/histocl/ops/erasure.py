@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
+from histocl.ops.eval_sets import named_tables
 from histocl.ops.forgetting import Forgetting, Patients, drop_from_report, finding
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import Checks, EraseOptions
@@ -22,7 +23,7 @@ def erase(model: OpenModel, cases: Sequence[str], options: EraseOptions) -> Forg
         before, current = found.roles(found.versions), folder.require()
         carrying = sorted([*before.trained, *before.validated])
         _refuse_loss(current, found, carrying)
-        work = Reteaching(model, current, found, options, options.skip_missing)
+        work = Reteaching(model, current, found, options)
         needed = defaultdict[str, set[str]](set)
         for step in work.steps:
             needed[step.source.where].update(row.id for row in step.plan.rows)
@@ -44,7 +45,7 @@ def erase(model: OpenModel, cases: Sequence[str], options: EraseOptions) -> Forg
             checks = Checks(options.check_on, erased=[case for _, case in found.theirs])
             version = store_change(model, current, trainer, "erase", names, checks, work.costs)
             result = replace(result, version=version)
-        elif options.check_on:
+        elif named_tables(options.check_on):
             log.warning("No task is taught again, so `check_on=` has nothing to compare.")
         _clear(model, found, carrying)
         after = found.roles([folder.require(number) for number in folder.numbers()])

@@ -1,7 +1,7 @@
 """`export` and `save`: a version to share, with a model card; or a copy of the whole model."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -84,3 +84,8 @@ def new_folder(path: Path) -> Iterator[OpenModel]:
     """A model's folder that appears whole, or not at all."""
     with creating_folder(path) as temporary:
         yield OpenModel(temporary, "cpu")
+
+
+def filling(out: OpenModel) -> AbstractContextManager[OpenModel]:
+    """A model in memory itself, or else its `new_folder`."""
+    return nullcontext(out) if out.folder.in_memory else new_folder(out.folder.path)

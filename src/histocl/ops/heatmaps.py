@@ -278,7 +278,7 @@ class Heatmaps:
         model: Manifest,
         run: Run,
         inputs: Sequence[Input],
-        deep_zoom: bool = True,
+        deep_zoom: bool,
     ) -> None:
         if model.recipe.inputs == "tiles":
             raise UsageError("`heatmaps=` is for slides, but the model learned tiles.")

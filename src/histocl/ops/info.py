@@ -127,7 +127,7 @@ def record_facts(task: Task, latest: int = MOST_UPDATES) -> Facts:
 
 
 def _history(head: Head) -> list[Facts]:
-    """When each version was current. A release before 0.3 did not note it."""
+    """When each version was current. A head without a history gives no time."""
     spells = head.history or [(head.version or 0, None)]
     ends = [*(since for _, since in spells[1:]), None]
     return [

@@ -10,7 +10,15 @@ from histocl.base.progress import log
 from histocl.data.classes import spelling_key
 from histocl.data.examples import Update
 from histocl.data.paths import as_list
-from histocl.data.problems import Problem, by_harm, error, raise_or_warn, waivers_of, warning
+from histocl.data.problems import (
+    Problem,
+    after_waivers,
+    by_harm,
+    error,
+    raise_or_warn,
+    waivers_of,
+    warning,
+)
 from histocl.methods.catalogue import build_learner, learns_pixels
 from histocl.methods.learner import Learner
 from histocl.methods.settings import NetworkSettings, pixel_side
@@ -107,14 +115,13 @@ class Learning:
         if strays := source.strays(self.reader.table.rows):
             message = f"No row names {counted(len(strays), 'feature file')}: {listing(strays)}."
             problems.append(warning(message, strays, "low"))
-        waived = waivers_of(self.options)
-        problems = [p.waived() if p.waiver in waived else p for p in problems]
+        problems = after_waivers(problems, self.options)
         if self.planner.plans and not any(problem.severity == "error" for problem in problems):
             try:
                 self.model.refuse_export(current)
                 if current and learner.needs_earlier_data:
                     list(self._earlier_updates())
-                if self.options.check_on or self.gate.is_set:
+                if named_tables(self.options.check_on) or self.gate.is_set:
                     self._eval_sets(learner)
             except HistoclError as fault:
                 problems.append(error(str(fault), "", []))

@@ -14,7 +14,7 @@ from histocl.data.fingerprint import Fingerprint, TissueChoice
 from histocl.data.grades import joined_order
 from histocl.data.problems import raise_or_warn
 from histocl.ops.comparison import Comparison
-from histocl.ops.export import new_folder
+from histocl.ops.export import filling
 from histocl.ops.intake.groups import Groups
 from histocl.ops.intake.points import with_point
 from histocl.ops.merge_checks import Part, consent, merge_problems
@@ -58,8 +58,7 @@ def merge(
             f" {why_shared(parts[0].manifest)}. Teach one model all the tasks in turn, or teach new"
             " models with the default method and merge those."
         )
-    with ExitStack() as stack:
-        new = out if out.folder.in_memory else stack.enter_context(new_folder(out.folder.path))
+    with filling(out) as new, ExitStack() as stack:
         for model, part in track(list(zip(models, parts, strict=True)), "Merging"):
             stack.enter_context(model.folder.reading([part.manifest.version]))
             _add(merged, Trainer.resume(model, part.manifest), part, groups, head)

@@ -55,7 +55,9 @@ def predict(
         run = run_of(stored, manifest, answerer.predictor.learner)
         pictures = Heatmaps(folder, manifest, run, inputs, options.deep_zoom)
     outcomes: Iterator[CaseAnswers] = (answerer.answer(name, own) for name, own in cases)
-    if pool:
+    if pool and any(each.held for _, own in cases for each in own):
+        log.warning("The features are in memory already, so they are answered without workers.")
+    elif pool:
         from histocl.ops.remote_answering import answer_elsewhere
 
         outcomes = answer_elsewhere(pool, model, manifest, options, tiles, cases, compatibility)

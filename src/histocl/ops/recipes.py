@@ -36,7 +36,7 @@ def fixed_choices(
     if model is None:
         settings = resolve_settings(method, preset or "default", changes, pixels)
         return {"preset": "default", "seed": 0, **wanted, "settings": settings}
-    fixed = model.recipe.model_dump(include={"method", "preset", "seed", "settings"})
+    fixed = model.recipe.choices()
     _refuse_changes(wanted, fixed)
     if changes:
         own, changed = (change_settings(method, fixed["settings"], c) for c in ({}, changes))

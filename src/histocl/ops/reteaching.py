@@ -9,7 +9,7 @@ from histocl.base.errors import HistoclError, counted, listing
 from histocl.cases.database import is_case_log
 from histocl.data.classes import spelling_key
 from histocl.data.fingerprint import TissueChoice
-from histocl.data.problems import raise_or_warn
+from histocl.data.problems import raise_errors
 from histocl.data.tables.table import Table
 from histocl.data.targets import find_target
 from histocl.methods.catalogue import is_file
@@ -19,7 +19,7 @@ from histocl.ops.intake.plans import Plan, known_rows, row_of
 from histocl.ops.intake.points import with_point
 from histocl.ops.intake.sources import Source
 from histocl.ops.opened import OpenModel
-from histocl.ops.options import InputOptions
+from histocl.ops.options import EraseOptions
 from histocl.ops.recording import with_threshold
 from histocl.ops.repair import changed
 from histocl.ops.revision import Edit, inputs_at_hand, is_survival, revised
@@ -53,8 +53,7 @@ class Reteaching:
         model: OpenModel,
         current: Manifest,
         patients: Patients,
-        inputs: InputOptions,
-        skip_missing: bool,
+        inputs: EraseOptions,
     ) -> None:
         self._model, self._current, self._patients, self._inputs = model, current, patients, inputs
         self.notes: list[str] = []
@@ -62,7 +61,6 @@ class Reteaching:
         self.steps: list[_Step] = []
         self.edits: list[Edit] = []
         self.skipped: dict[str, list[str]] = {}
-        self._skip_missing = skip_missing
         self._sources: dict[tuple[str | None, str | None], Source] = {}
         # Tasks that build on each other, a version that holds their first updates, and the rest.
         self._lines: list[tuple[list[Task], Manifest | None, list[_Step]]] = []
@@ -74,11 +72,11 @@ class Reteaching:
                 [[t] for t in met] if self._learner.independent else [[*current.tasks.values()]]
             ):
                 base, start = self._base(tasks)
-                if skip_missing and (edit := self._subtraction(tasks[0], base, start)):
+                if inputs.skip_missing and (edit := self._subtraction(tasks[0], base, start)):
                     self.edits.append(edit)
                     continue
                 steps = [self._step(*pair) for pair in in_order(tasks)[start:]]
-                if skip_missing:
+                if inputs.skip_missing:
                     self._note_skipped(tasks, steps, base)
                 self._lines.append((tasks, base, steps))
                 self.steps += steps
@@ -94,7 +92,7 @@ class Reteaching:
     def require_inputs(self) -> None:
         """Refuse unless every input is there, and as it was."""
         missing = sorted({name for step in self.steps for name in step.missing})
-        if missing and not self._skip_missing:
+        if missing and not self._inputs.skip_missing:
             places = dict.fromkeys(step.source.where for step in self.steps if step.missing)
             raise HistoclError(
                 f"Nothing was changed, because {counted(len(missing), 'input')} under"
@@ -104,7 +102,7 @@ class Reteaching:
             )
         for step in self.steps:
             found = step.source.inspect(step.plan.rows, step.plan.task.name)
-            raise_or_warn(problem for problem in found if problem.severity == "error")
+            raise_errors(found)
         left = any(s.plan.train for s in self.steps) or any(base for _, base, _ in self._lines)
         if not (left or self.edits or self._current.tasks.keys() - set(self.names)):
             raise HistoclError("Nothing would be left of the model. Delete its folder instead.")
@@ -261,8 +259,8 @@ class Reteaching:
             kept = [entry for entry in kept if entry.role == "train" or entry.id not in taken]
         digests = {row_of(e, task): e.digest for e in kept if e.case not in forgotten}
         source = self._source(record)
-        missing = {r.id for r, d in digests.items() if not source.has(r) or source.digest(r) != d}
-        if self._skip_missing:
+        missing = {r.id for r, d in digests.items() if not source.holds(r, d)}
+        if self._inputs.skip_missing:
             digests = {row: digest for row, digest in digests.items() if row.id not in missing}
         # Rows that were set aside are training rows again, as they were in the table.
         train = [row for row in digests if row.split == "train" or record.drawn]

@@ -13,7 +13,7 @@ from torch import Tensor
 from histocl.base.errors import HistoclError
 from histocl.data.classes import NO_CLASS, spelling_key
 from histocl.data.examples import Example, Revision, Update
-from histocl.data.problems import raise_or_warn
+from histocl.data.problems import raise_errors
 from histocl.data.tables.rows import Row
 from histocl.data.targets import ValueTarget, find_target
 from histocl.ops.intake.plans import examples_of, row_of
@@ -71,9 +71,9 @@ def is_survival(task: Task) -> bool:
 def inputs_at_hand(task: Task, entries: Iterable[Entry], source: Source) -> Inputs:
     """Those of the entries' inputs that the source has, as they were learned."""
     rows = {entry: row_of(entry, task) for entry in entries}
-    found = [e for e, row in rows.items() if source.has(row) and source.digest(row) == e.digest]
+    found = [e for e, row in rows.items() if source.holds(row, e.digest)]
     problems = source.inspect([rows[entry] for entry in found], task.name)
-    raise_or_warn(problem for problem in problems if problem.severity == "error")
+    raise_errors(problems)
     return {entry.input: source for entry in found}
 
 
@@ -191,8 +191,7 @@ def _revise(model: OpenModel, trainer: Trainer, edit: Edit) -> Task:
         new = _with_answers(new, later, record_of(trainer.learner.held_out(number), new))
     point, starts_anew = new.operating_point, revision.again or any(r.outdated for r in new.record)
     if point and not point.pinned and starts_anew:  # or it would stay where the record is too short
-        unset = point.model_copy(update={"threshold": None, "patients": 0})
-        new = replace(new, operating_point=unset)
+        new = replace(new, operating_point=point.unsolved())
     return with_threshold(new, anew=bool(old.record))
 
 

@@ -3,7 +3,6 @@
 import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +22,7 @@ from histocl.methods.catalogue import PANEL, resolve_settings
 from histocl.methods.panel.learner import PanelLearner
 from histocl.methods.panel.relabelling import relabelled
 from histocl.ops.comparison import Comparison
-from histocl.ops.export import new_folder
+from histocl.ops.export import filling
 from histocl.ops.intake import update_checks
 from histocl.ops.intake.bridge import Bridge
 from histocl.ops.intake.plans import Plan, examples_of
@@ -71,8 +70,7 @@ def switch_encoder(model: OpenModel, out: OpenModel, options: SwitchOptions) -> 
         "bridge": found,
         "notes": notes,
     }
-    with ExitStack() as stack:
-        new = out if out.folder.in_memory else stack.enter_context(new_folder(out.folder.path))
+    with filling(out) as new:
         new.folder.point(Head().joined(model.folder.head()).with_withdrawn(bridge.withdrawn))
         state, names = trainer.learner.state(), ", ".join(trainer.tasks)
         store_version(new.folder, trainer.manifest(1), state, report, names, "switch")
@@ -81,7 +79,7 @@ def switch_encoder(model: OpenModel, out: OpenModel, options: SwitchOptions) -> 
 def _fixed(old: Manifest, teacher: Predictor) -> dict[str, Any]:
     """The old model's recipe if it is one that can do everything, and else the default."""
     if teacher.learner.revises:
-        return old.recipe.model_dump(include={"method", "preset", "seed", "settings"})
+        return old.recipe.choices()
     log.info("The new model has the default method.")
     settings = resolve_settings(PANEL, "default", {})
     return {"method": PANEL, "preset": "default", "seed": old.recipe.seed, "settings": settings}
@@ -255,12 +253,11 @@ def _with_any_label(rows: Sequence[Row], task: Task) -> list[Row]:
 def _untaught(task: Task) -> Task:
     """All that the user has said of a task. A threshold held for the old model's probabilities."""
     point = task.operating_point
-    unset = {"threshold": None, "patients": 0, "pinned": False}
     return replace(
         task,
         id=secrets.token_hex(8),
         ancestors=(*task.ancestors, task.id),
-        operating_point=point.model_copy(update=unset) if point and point.wanted else None,
+        operating_point=point.unsolved() if point and point.wanted else None,
         validation=(),
         not_told=(),
         evaluations=(),

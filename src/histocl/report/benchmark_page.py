@@ -18,6 +18,7 @@ from histocl.report.benchmark_tables import (
     benchmark_verdicts,
     class_tables,
     class_title,
+    finished,
     has_mode,
     main_tables,
     score_title,
@@ -44,13 +45,13 @@ def benchmark_page(results: Mapping[str, Any]) -> tuple[str, dict[str, bytes]]:
         png, files[f"{stem}.pdf"], files[f"{stem}.svg"] = saved(draw, "png", "pdf", "svg")
         return png
 
-    finished = [each for each in results["scenarios"] if each["methods"]]
-    names = list(dict.fromkeys(each["scenario"] for each in finished))
+    done = finished(results)
+    names = list(dict.fromkeys(each["scenario"] for each in done))
     summaries = [
         (table, keep(name, "", "scores", partial(_draw_intervals, table)))
         for name, table in zip(names, main_tables(results), strict=True)
     ]
-    sections = [_section(s, results, partial(keep, s["scenario"], s["folds"])) for s in finished]
+    sections = [_section(s, results, partial(keep, s["scenario"], s["folds"])) for s in done]
     modes = MODES_EXPLAINED if any(len(section["modes"]) > 1 for section in sections) else ()
     shown = {"results": results, "summaries": summaries, "sections": sections, "modes": modes}
     return render("benchmark.html", **shown, found_verdicts=benchmark_verdicts(results)), files
@@ -71,7 +72,6 @@ def _section(scenario: Mapping[str, Any], results: Mapping[str, Any], keep: Keep
         "modes": _MODES if class_scores > 1 else {scenario["mode"]: "all rows"},
         "has_classes": bool(class_scores),
         "value_scores": {n: title for n, title in VALUE_TITLES.items() if n in own[0]["figures"]},
-        "measures": list(map(bare_name, scenario["main"])),
         "class_tables": class_tables(scenario),
         "roc": scenario["classes"] and keep("roc", partial(_draw_rocs, scenario["classes"])),
         "differences": [

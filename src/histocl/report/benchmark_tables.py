@@ -57,11 +57,15 @@ class MainTable:
         return [bare_name(cell.name) for cell in next(iter(self.rows.values()), [])]
 
 
+def finished(results: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """The sections in which a run has finished."""
+    return [each for each in results["scenarios"] if each["methods"]]
+
+
 def main_tables(results: Mapping[str, Any]) -> list[MainTable]:
     """A table for each scenario in which a run has finished."""
     tables = []
-    finished = [each for each in results["scenarios"] if each["methods"]]
-    for _, group in groupby(finished, lambda each: each["scenario"]):
+    for _, group in groupby(finished(results), lambda each: each["scenario"]):
         sections = list(group)
         columns = [(section, name) for name in sections[0]["main"] for section in sections]
         tries = {n: found["tries"] for each in sections for n, found in each["methods"].items()}
@@ -93,7 +97,7 @@ def class_tables(section: Mapping[str, Any]) -> list[MainTable]:
 
 def benchmark_verdicts(results: Mapping[str, Any]) -> list[Verdict]:
     """For each scenario and main score, how good the best method is, and if it surely leads."""
-    sections = [each for each in results["scenarios"] if each["methods"]]
+    sections = finished(results)
     return [
         found
         for section in sections

@@ -128,4 +128,6 @@ def _falls(entry: Mapping[str, Any]) -> str:
             if amount(before, score) != amount(after, score):
                 alike = len(set(changes.values())) == 1
                 found[score] = fall(score, before, after, None if alike else mode)
+                low, high = own[mode]["change"]["interval"] or (0, 0)
+                found[score] += ", which may be chance" if low <= 0 <= high else ""
     return "; ".join(found.values())

@@ -75,7 +75,7 @@ def draw(coords: TileCoords, shown: TileMap, ground: Image.Image) -> Image.Image
     return picture
 
 
-def with_title(picture: Image.Image, shown: TileMap, unread: int = 0) -> Image.Image:
+def with_title(picture: Image.Image, shown: TileMap, unread: int) -> Image.Image:
     """The picture, with the map's title in its corner."""
     pen, title = ImageDraw.Draw(titled := picture.copy()), " ".join(shown.title.split())
     title += f" (dark grey: {unread:,} tiles that were not read)" if unread else ""

@@ -10,7 +10,7 @@ from histocl.report.wording import LEAST_PATIENTS, TITLES, amount
 Scores = Mapping[str, Any]
 Level = Literal["good", "weak", "bad", "unknown"]
 
-CHANCE = {"kappa": 0.0, "r2": 0.0, "pearson": 0.0, "c_index": 0.5, "auroc": 0.5}
+CHANCE = {"kappa": 0.0, "r2": 0.0, "c_index": 0.5}
 _MODEST, _HIGH = 0.4, 0.8  # shares of the way from chance to a perfect score
 
 
@@ -28,7 +28,7 @@ class Verdict:
     measure: str = ""
 
     def __str__(self) -> str:
-        return f"{self.subject} {self.claim}. {self.evidence}".rstrip()
+        return f"{self.subject} {self.claim}. {self.evidence}"
 
 
 def against_chance(
@@ -48,11 +48,11 @@ def against_chance(
 
 
 def verdict(task: str, scores: Scores, source: str, not_told: Scores | None = None) -> Verdict:
-    """From ``scores`` with their ``intervals``, ``patients``, and any ``classes`` or ``events``.
+    """From ``scores`` with their ``intervals``, ``patients``, and any ``coverage`` or ``events``.
 
     ``source`` says whose they are, as ``On {} of a.csv``, with a place for the patients.
     """
-    patients, classes = scores["patients"], scores.get("classes")
+    patients, coverage = scores["patients"], scores.get("coverage", {})
     name = next((n for n in ("kappa", "balanced_accuracy", "r2", "c_index") if n in scores), "")
     where = source.replace("{}", counted(patients, "patient"), 1)
     where += f", with {counted(scores['events'], 'event')}" if "events" in scores else ""
@@ -61,17 +61,26 @@ def verdict(task: str, scores: Scores, source: str, not_told: Scores | None = No
     lack = None
     if patients < LEAST_PATIENTS or scores.get("events", LEAST_PATIENTS) < LEAST_PATIENTS:
         lack = "there are too few to tell"
-    elif classes == 1 or scores[name] is None:
+    elif coverage.get("tested") == 1 or scores[name] is None:
         lack = "all have the same true answer"
     if lack:
         return Verdict(task, "unknown", "cannot be judged yet", f"{where}, {lack}.")
-    chance = CHANCE[name] if name in CHANCE else 1 / scores["classes"]
+    chance = CHANCE[name] if name in CHANCE else 1 / coverage["tested"]
     guess = "guessing the mean" if name == "r2" else "guessing"
     level, claim = against_chance(scores[name], scores["intervals"][name], chance, guess)
     evidence = (
         f"{where}, its {TITLES[name]} is {_with_interval(scores, name)}, where {guess} has"
         f" {amount(chance, name)}.{_further(scores, level)}"
     )
+    if name == "balanced_accuracy":
+        if level != "bad" and coverage.get("floor", 1) <= chance:
+            level, claim = "unknown", "cannot be judged yet"
+            evidence += " But a class has too few patients to rely on that."
+        if coverage["tested"] < coverage.get(
+            "known", 0
+        ):  # so it chose among more than a guess does
+            level, claim = ("unknown", "cannot be judged yet") if level == "bad" else (level, claim)
+            evidence += f" They have only {coverage['tested']} of its {coverage['known']} classes."
     found = Verdict(task, level, claim, evidence, name)
     return _with_not_told(found, scores, not_told, name, chance) if not_told else found
 
@@ -104,7 +113,7 @@ def _with_not_told(found: Verdict, told: Scores, own: Scores, name: str, chance:
     else:
         more = f"that is {_with_interval(own, name)}"
         fails = against_chance(own[name], own["intervals"][name], chance)[0] == "bad"
-    if fails and found.level != "bad":
+    if fails and found.level in ("good", "weak"):
         found = replace(found, level="weak", claim=f"{found.claim}, but only if the task is told")
     return replace(found, evidence=f"{found.evidence} With the task not told, {more}.")
 
@@ -112,8 +121,8 @@ def _with_not_told(found: Verdict, told: Scores, own: Scores, name: str, chance:
 def of_record(task: str, record: Scores) -> Verdict:
     """From the scores of its track record, whose ``classes`` may be only a count."""
     classes = record.get("classes")
-    counted_classes = len(classes) if isinstance(classes, Mapping) else classes
-    return verdict(task, {**record, "classes": counted_classes}, "In its track record of {}")
+    coverage = {"tested": len(classes) if isinstance(classes, Mapping) else classes}
+    return verdict(task, {**record, "coverage": coverage}, "In its track record of {}")
 
 
 def of_evaluation(evaluation: Scores) -> list[Verdict]:
@@ -121,8 +130,9 @@ def of_evaluation(evaluation: Scores) -> list[Verdict]:
     found = []
     for task, card in evaluation["tasks"].items():
         scores = {**card.get("task_il", card), "patients": card["patients"]}
-        if "classes" in scores:
-            scores["classes"] = sum(own["count"] > 0 for own in scores["classes"].values())
+        if "events" in card:
+            scores["events"] = card["by_patient"]["events"]
+        scores["coverage"] = card.get("coverage", {})
         own = verdict(task, scores, "On {}", card.get("class_il", card))
         if leaked := evaluation["leaked"].get(task):
             why = f"The scores are inflated by a leak: it has learned {counted(leaked, 'row')}."
@@ -148,7 +158,7 @@ def of_report(report: Scores) -> list[Verdict]:
 def _after(entry: Scores, mode: str) -> Scores:
     after = {name: steps["after"] or {} for name, steps in entry[mode].items()}
     return {
-        **{key: entry[key] for key in ("patients", "classes", "events") if key in entry},
+        **{key: entry[key] for key in ("patients", "coverage", "events") if key in entry},
         **{name: own.get("value") for name, own in after.items()},
         "intervals": {name: own.get("interval") for name, own in after.items()},
     }

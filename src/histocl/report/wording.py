@@ -159,6 +159,13 @@ def record_rows(record: Mapping[str, Any], named: bool = True) -> list[tuple[str
     return rows
 
 
+def without_list(message: str, ids: Sequence[str]) -> str:
+    """A problem's message without the few ids that it names, for a page that folds them all."""
+    for most in (3, 5):
+        message = message.replace(f": {listing(ids, most)}.", ".")
+    return message
+
+
 def acceptance(found: Mapping[str, Any]) -> str:
     """``61.0% (3.1% wrong)``."""
     if found["error"] is None:

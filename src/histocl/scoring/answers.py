@@ -9,7 +9,7 @@ from typing import Literal, Self
 import numpy as np
 
 from histocl.base.progress import track
-from histocl.data.classes import NO_CLASS, Classes, says_normal
+from histocl.data.classes import NO_CLASS, Classes, may_say_normal, says_normal
 from histocl.data.examples import Example, in_batches
 from histocl.data.features.bags import Tiles
 from histocl.data.features.coords import TileCoords
@@ -154,6 +154,11 @@ class Predictor:
             or says_normal(self.classes.pairs[answer.choice][1])
             or self.classes.members(task).index(answer.choice) in self.learner.normal_classes(task)
         )
+
+    def needs_every_tile(self, answer: Answer) -> bool:
+        """Whether it `calls_normal`, or may do so by its label."""
+        label = "" if answer.choice == NO_CLASS else self.classes.pairs[answer.choice][1]
+        return self.calls_normal(answer) or may_say_normal(label)
 
     def ask(self, examples: Mapping[str, Example], title: str) -> ByMode:
         """The answers for labelled examples, which are given by their ids."""

@@ -34,7 +34,7 @@ class PartAnswers:
 
     def are_settled(self) -> bool:
         """Whether every half is answered as the part is, and no answer needs all of the slide."""
-        if any(map(self._model.calls_normal, self._answers)):
+        if any(map(self._model.needs_every_tile, self._answers)):
             return False
         if any(answer.value is not None for answer in self._answers):  # each tile moves a number
             return False
@@ -54,7 +54,9 @@ class PartAnswers:
         halves = list(self._of_halves(_HALVES_TO_ACCEPT)) if enough else []
         return [
             answer
-            if enough and all(any(_agree(answer, each) for each in own) for own in halves)
+            if enough
+            and not self._model.needs_every_tile(answer)
+            and all(any(_agree(answer, each) for each in own) for own in halves)
             else replace(answer, accepted=False)
             for answer in self._answers
         ]

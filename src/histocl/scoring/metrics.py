@@ -1,6 +1,7 @@
 """Scores as fractions, and their intervals from resampling patients."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -84,6 +85,12 @@ def interval(values: np.ndarray) -> list[float] | None:
     """The central 95% of those resamples of a `bootstrap` score that have a value."""
     defined = values[1:][~np.isnan(values[1:])]
     return np.quantile(defined, [0.025, 0.975]).tolist() if len(defined) else None
+
+
+def with_intervals(found: Estimates) -> dict[str, Any]:
+    """Each `bootstrap` score's plain value, and their ``intervals``."""
+    intervals = {name: interval(values) for name, values in found.items()}
+    return {name: plain_value(values) for name, values in found.items()} | {"intervals": intervals}
 
 
 def class_scores(

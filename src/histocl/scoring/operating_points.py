@@ -81,6 +81,10 @@ class OperatingPoint(Record):
         is_positive = spelling_key(label) == spelling_key(self.positive)
         return is_positive == (self.measure == "sensitivity")
 
+    def unsolved(self) -> "OperatingPoint":
+        """The same wish, without a threshold."""
+        return self.model_copy(update={"threshold": None, "patients": 0, "pinned": False})
+
     def is_for(self, other: "OperatingPoint") -> bool:
         """Whether the two want the same, whatever their thresholds."""
         wishes = {(spelling_key(p.positive), p.measure, p.wanted) for p in (self, other)}

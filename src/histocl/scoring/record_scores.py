@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from histocl.data.classes import Classes
 from histocl.data.grades import kappa
 from histocl.data.targets import TARGETS, ValueTarget
 from histocl.scoring.decisions import Rule
-from histocl.scoring.metrics import Estimates, bootstrap, interval, plain_value
+from histocl.scoring.metrics import Estimates, bootstrap, with_intervals
 from histocl.scoring.record import Answered, informative, patients_in
 
 _Z = 1.96
@@ -62,18 +62,13 @@ def _slides(rows: Sequence[Answered]) -> int:
 
 
 def _of_classes(rows: Sequence[Answered], labels: Sequence[str]) -> dict[str, Any]:
-    """Resampling gives no width where there is no error, so these intervals are Wilson's.
-
-    That of the balanced accuracy joins the classes' own (Zou and Donner, 2008).
-    """
+    """Resampling gives no width where there is no error, so these intervals are Wilson's."""
     members = defaultdict(list)
     for row in rows:
         members[row.truth].append(row)
     recalls = {label: _share_right(members[label]) for label in sorted(members)}
-    each = np.array([(share, *ends) for share, ends in recalls.values()])
-    mean, reach = each[:, 0].mean(), np.linalg.norm(each[:, 1:] - each[:, :1], axis=0) / len(each)
     scores = {
-        "balanced_accuracy": (float(mean), (mean + reach * [-1, 1]).clip(0, 1).tolist()),
+        "balanced_accuracy": mean_of_shares(recalls.values()),
         "accuracy": _share_right(rows),
     }
     pairs = [row for row in rows if len(labels) == 2 and row.is_among(2) and row.answer >= 0]
@@ -93,6 +88,13 @@ def _of_classes(rows: Sequence[Answered], labels: Sequence[str]) -> dict[str, An
         "intervals": intervals,
         "classes": classes,
     }
+
+
+def mean_of_shares(shares: Iterable[tuple[float, list[float]]]) -> tuple[float, list[float]]:
+    """The mean of shares, with an interval that joins their own (Zou and Donner, 2008)."""
+    each = np.array([(share, *ends) for share, ends in shares])
+    mean, reach = each[:, 0].mean(), np.linalg.norm(each[:, 1:] - each[:, :1], axis=0) / len(each)
+    return float(mean), (mean + reach * [-1, 1]).clip(0, 1).tolist()
 
 
 def _share_right(rows: Sequence[Answered]) -> tuple[float, list[float]]:
@@ -120,7 +122,7 @@ def _auroc(rows: Sequence[Answered]) -> tuple[float, list[float]]:
 
 def _of_values(rows: Sequence[Answered], target: ValueTarget) -> dict[str, Any]:
     values, outcomes = np.array([r.value for r in rows]), np.array([r.outcome for r in rows])
-    counts = target.counts(outcomes, np.array([row.slides for row in rows]))
+    counts = target.counts(outcomes, np.array([row.patients for row in rows]))
     return _resampled(rows, partial(target.scores, values, outcomes)) | counts
 
 
@@ -129,6 +131,4 @@ def _resampled(
 ) -> dict[str, Any]:
     slides = np.array([row.slides for row in rows])
     cases = np.array([row.case or f" {number}" for number, row in enumerate(rows)])
-    found = bootstrap(lambda drawn: measure(drawn * slides), cases, _RESAMPLES)
-    intervals = {name: interval(each) for name, each in found.items()}
-    return {name: plain_value(each) for name, each in found.items()} | {"intervals": intervals}
+    return with_intervals(bootstrap(lambda drawn: measure(drawn * slides), cases, _RESAMPLES))

@@ -9,7 +9,8 @@ import numpy as np
 from histocl.data.classes import CLASS, Classes
 from histocl.data.targets import TARGETS, ValueTarget
 from histocl.scoring.answers import Answers, ByMode, Mode, Predictor
-from histocl.scoring.metrics import Estimates, bootstrap, interval, plain_value, rates
+from histocl.scoring.metrics import Estimates, bootstrap, rates, with_intervals
+from histocl.scoring.record_scores import mean_of_shares, wilson
 
 ROUTED = "routed"
 """For a task that answers with values: the share of its slides that it is asked, when not told."""
@@ -44,12 +45,12 @@ def scorecard(both: ByMode, model: Predictor, task: str, in_depth: bool) -> dict
     card: dict[str, Any] = {"count": len(told.truth), "patients": len(set(told.cases))}
     if isinstance(target, ValueTarget):
         details = target.details(told.values, told.outcomes, model.learner.value_spread(number))
-        return card | _with_intervals(found["task_il"] | found["class_il"]) | details
+        return card | with_intervals(found["task_il"] | found["class_il"]) | details
     for mode, own in both.items():
         of_class = partial(_of_class, own, classes, in_depth)
         each = {classes.pairs[c][1]: of_class(c) for c in classes.members(number)}
-        card[mode] = {**_with_intervals(found[mode]), "classes": each}
-    return card
+        card[mode] = {**with_intervals(found[mode]), "classes": each}
+    return card | {"coverage": coverage(told, classes)}
 
 
 def acceptance(both: ByMode, model: Predictor, task: str) -> dict[str, Any]:
@@ -78,9 +79,19 @@ def accepted(found: Answers) -> dict[str, Any]:
     }
 
 
-def _with_intervals(found: Estimates) -> dict[str, Any]:
-    intervals = {name: interval(values) for name, values in found.items()}
-    return {name: plain_value(values) for name, values in found.items()} | {"intervals": intervals}
+def coverage(found: Answers, classes: Classes) -> dict[str, Any]:
+    """How many of a task's classes some rows have, and a ``floor`` under their balanced accuracy.
+
+    That is the lower end of Wilson's interval. Resampling shows no doubt of a class without errors,
+    however few its patients are.
+    """
+    shares = []
+    for own in (found.only(found.truth == number) for number in np.unique(found.truth)):
+        share = float(np.mean(own.choices == own.truth))
+        shares.append((share, wilson(share, len(set(own.cases)))))
+    members = classes.members(classes.task_of[found.truth[0]])
+    known = sum(number in classes.answerable for number in members)
+    return {"tested": len(shares), "known": known, "floor": mean_of_shares(shares)[1][0]}
 
 
 def _of_class(found: Answers, classes: Classes, in_depth: bool, number: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 
-from histocl.base.errors import HistoclError
+from histocl.base.errors import HistoclError, printable
 from histocl.base.progress import log
 from histocl.cases.log import Conflict, NoSuchCase
 from histocl.serve.api import api_routes
@@ -49,7 +49,7 @@ def _refused(_: Request, error: Exception) -> JSONResponse:
         return JSONResponse({"detail": message}, 503)
     status = _STATUSES.get(type(error), 422)
     later = {"Retry-After": "60"} if status == 429 else None
-    return JSONResponse({"detail": _printable(str(error))}, status, later)
+    return JSONResponse({"detail": printable(str(error))}, status, later)
 
 
 def _malformed(_: Request, error: Exception) -> JSONResponse:
@@ -57,8 +57,4 @@ def _malformed(_: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, RequestValidationError)
     faults = {str(each["loc"][:2][-1]): each["msg"] for each in reversed(error.errors())}
     message = " ".join(f"{name}: {fault}." for name, fault in reversed(faults.items()))
-    return JSONResponse({"detail": _printable(message)}, 422)
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return JSONResponse({"detail": printable(message)}, 422)

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from histocl.base.errors import HistoclError
+from histocl.base.errors import HistoclError, printable
 from histocl.base.progress import log
 from histocl.cases.records import Case
 from histocl.data.paths import PLAIN_SUFFIXES, SLIDE_SUFFIXES, is_store, walk
@@ -113,12 +113,12 @@ class Inbox:
             if (same := self._log.same_as(case)) is None or same.state == "failed":
                 for path in scan.files:
                     self._log.drop_failed(path)
-            self._service.queue(replace(case, slide_id=_readable(scan.id)), None)
+            self._service.queue(replace(case, slide_id=printable(scan.id)), None)
 
     def _case(self, name: str, files: Files) -> Case:
-        case, stamp = self._service.new_case(_readable(name)), _stamp(files)
-        if _readable(str(files[0])) != str(files[0]):
-            raise HistoclError(f"{_readable(str(files[0]))}: the name is not Unicode. Rename it.")
+        case, stamp = self._service.new_case(printable(name)), _stamp(files)
+        if printable(str(files[0])) != str(files[0]):
+            raise HistoclError(f"{printable(str(files[0]))}: the name is not Unicode. Rename it.")
         if self._log.has_erased(input_hash := hash_of(files)):
             raise HistoclError(f"{files[0]} is an erased patient's, and is not read. Delete it.")
         return replace(case, input_hash=input_hash, slide=str(files[0]), stamp=stamp)
@@ -205,7 +205,3 @@ def _is_local(path: Path) -> bool:
     device = f"{os.major(path.stat().st_dev)}:{os.minor(path.stat().st_dev)}"
     kinds = (line.partition(" - ")[2] for line in mounts if line.split()[2] == device)
     return not any(kind.startswith(("nfs", "cifs", "smb")) for kind in kinds)
-
-
-def _readable(name: str) -> str:
-    return name.encode(errors="replace").decode()

@@ -35,7 +35,7 @@ _NO_ANSWER = dict.fromkeys(("task", "label", "value", "probability", "decision")
 
 
 def page_routes(service: Service) -> APIRouter:
-    """A viewer's files have the names that they have in a folder of heatmaps."""
+    """The ground, the zoom and the library are named as in a folder of heatmaps."""
     routes = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
     views, log = Views(service), service.log
 

@@ -61,15 +61,18 @@ def no_tile_read(slide: Slide) -> HistoclError:
 
 
 def embed_tiles(
-    slide: Slide, tiling: Tiling, scale: Scale, encoder: Encoder, chosen: np.ndarray
+    slide: Slide, tiling: Tiling, scale: Scale, encoder: Encoder, chosen: np.ndarray, damaged: int
 ) -> Iterator[Band]:
-    """The tiles that ``[N]`` booleans mark, row by row. A few damaged ones are left out."""
+    """The tiles that ``[N]`` booleans mark, row by row. A few damaged ones are left out.
+
+    So many of the slide's other tiles are known to be ``damaged``.
+    """
     if not len(chosen):
         raise HistoclError(f"{slide.name}: no tissue was found. {_why_empty(tiling)}")
     if not len(coords := tiling.coords()[chosen]):
         return
     # A sample may have twice the share of damaged tiles, by bad luck.
-    damaged, most = 0, min(len(chosen) // 2, max(10, min(len(chosen) // 20, len(coords) // 10)))
+    most = min(len(chosen) // 2, max(10, min(len(chosen) // 20, damaged + len(coords) // 10)))
     bands = reading_order(coords, tiling.side, encoder.batch)
     runs = [(run, run is band[-1]) for band in bands for run in band]
     corners = [coords[run] for run, _ in runs]
@@ -81,7 +84,7 @@ def embed_tiles(
             damaged += sum(tile is None for tile in found)
             if damaged > most:
                 raise HistoclError(
-                    f"{slide.name}: more than {most} of its {len(coords)} tiles are damaged. Copy"
+                    f"{slide.name}: more than {most} of its {len(chosen)} tiles are damaged. Copy"
                     " or scan it again."
                 )
             if ends_band and (rows := sorted(whole)):

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from histocl.base.errors import HistoclError, UsageError, counted, listing
+from histocl.base.errors import HistoclError, check_count, counted, listing
 from histocl.base.process import exit_on_sigterm
 from histocl.base.progress import log
 from histocl.base.workers import Workers, as_failure
@@ -22,7 +22,6 @@ from histocl.data.tables.write import write_csv
 from histocl.slides.encoders.encoder import full_name
 from histocl.slides.extract_job import Done, EncoderChoice, Job, Order, carry_out, release_encoder
 from histocl.slides.regions import OutlineFiles, outline_files, regions_of
-from histocl.slides.sampling import check_max_tiles
 from histocl.slides.selection import Input, select
 from histocl.slides.tiling import checked_scale
 
@@ -130,9 +129,8 @@ def extract(
     """
     pool, folder = Workers(workers, scheduler, device, precision), Path(out)
     scale = checked_scale(mpp, tile)
-    check_max_tiles(max_tiles)
-    if batch_size is not None and not (isinstance(batch_size, int) and batch_size > 0):
-        raise UsageError(f"`batch_size=` is {batch_size}. Give a whole number from 1 up.")
+    check_count(max_tiles, "max_tiles")
+    check_count(batch_size, "batch_size")
     inputs = select(slides, slide_list, slide_mpp, with_features=False)
     outlines = None if regions is None else outline_files(Path(regions))
     _require_writable(folder)

@@ -164,7 +164,7 @@ def carry_out(job: Job) -> Done:
             if not before:
                 write_png(job.mask, tiling.picture())  # now, since it may explain a failure
             quality = before or target.write(slide, tiling, job.order.encoder())
-        if before or quality.blurred or quality.unread:
+        if before or quality.blurred or quality.damaged or quality.unread:
             corners, blurred, unread = target.tiles()  # which lack the damaged ones
             tiling = replace(tiling, kept=tiling.grid(corners) | tiling.grid(unread))
             write_png(job.mask, tiling.picture(blurred, unread))

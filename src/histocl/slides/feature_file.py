@@ -76,7 +76,7 @@ class FeatureFile:
 
     def finished(self) -> Quality | None:
         """What the file holds, if `write` would add nothing to it today; None if it is to do."""
-        if not (stored := self.stored()) or stored.tissue_rule != TISSUE_RULE:
+        if not (stored := self._current()):
             return None
         enough = stored.tiles + stored.damaged >= (self.max_tiles or math.inf)
         return stored if enough or not stored.unread else None
@@ -112,12 +112,16 @@ class FeatureFile:
             blurred = corners[file["blurred"][()]] if "blurred" in file else corners[:0]
             return corners, blurred, file[UNREAD][()] if UNREAD in file else corners[:0]
 
+    def _current(self) -> Quality | None:
+        stored = self.stored()
+        return stored if stored and stored.tissue_rule == TISSUE_RULE else None
+
     def _bands(
         self, slide: Slide, tiling: Tiling, encoder: Encoder, chosen: np.ndarray
     ) -> Iterator[Band]:
         """The chosen tiles, row by row."""
-        if not (stored := self.stored()) or stored.tissue_rule != TISSUE_RULE:
-            yield from embed_tiles(slide, tiling, self.scale, encoder, chosen)
+        if not (stored := self._current()):
+            yield from embed_tiles(slide, tiling, self.scale, encoder, chosen, 0)
             return
         corners, _, unread = self.tiles()
         new, start = chosen & tiling.grid(unread)[tiling.kept], 0
@@ -127,7 +131,7 @@ class FeatureFile:
                 features = torch.from_numpy(file["features"][rows])
                 return Band(corners[rows], features, file["blurred"][rows])
 
-            for band in embed_tiles(slide, tiling, self.scale, encoder, new):
+            for band in embed_tiles(slide, tiling, self.scale, encoder, new, stored.damaged):
                 end = int(corners[:, 1].searchsorted(band.corners[-1, 1], "right"))
                 yield Band.joined([old(slice(start, end)), band])
                 start = end

@@ -1,6 +1,5 @@
 """What a user should know of how a slide was read."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from histocl.base.errors import counted
 from histocl.base.progress import log
+from histocl.data.fingerprint import same_mpp
 from histocl.slides.reader import Slide
 from histocl.slides.tiling import Tiling
 from histocl.slides.tissue import TISSUE_RULE
@@ -78,7 +78,7 @@ class Quality:
                 f"{self.blurred} of its {self.tiles} tiles are blurred. They are kept{shown}."
                 " Consider scanning it again."
             )
-        if self.stated_mpp and not math.isclose(self.stated_mpp, self.slide_mpp, rel_tol=0.05):
+        if self.stated_mpp and not same_mpp(self.stated_mpp, self.slide_mpp):
             yield f"your {self.slide_mpp:.3g} µm/px replaced the file's {self.stated_mpp:.3g}."
 
 

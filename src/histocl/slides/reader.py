@@ -13,7 +13,7 @@ from PIL import Image, ImageCms
 from torch.nn import functional as F
 
 from histocl.base.errors import HistoclError
-from histocl.data.fingerprint import is_plausible
+from histocl.data.fingerprint import is_plausible, same_mpp
 from histocl.slides.backends.base import Layout, Unreadable, Unsupported
 from histocl.slides.isolation import Crash, IsolatedDecoder
 
@@ -62,7 +62,7 @@ class Slide:
     def stated_mpp(self) -> float | None:
         """The file's own µm per pixel, if it is believable and the file agrees with itself."""
         sides = [side for pair in self._believable() for side in pair]
-        return sides[0] if sides and all(_alike(sides[0], side) for side in sides) else None
+        return sides[0] if sides and all(same_mpp(sides[0], side) for side in sides) else None
 
     @property
     def mpp(self) -> float:
@@ -70,7 +70,7 @@ class Slide:
         if found := self._given_mpp or self.stated_mpp:
             return found
         if believable := self._believable():
-            if oblong := [pair for pair in believable if not _alike(*pair)]:
+            if oblong := [pair for pair in believable if not same_mpp(*pair)]:
                 raise HistoclError(
                     f"{self.name}: the pixels are not square, at {oblong[0][0]:.3g} x"
                     f" {oblong[0][1]:.3g} µm. If that is wrong: {_GIVE_SCALE}"
@@ -162,10 +162,6 @@ class Slide:
                 f"{self.name}: the image reader crashed or hung on this file, which is probably"
                 " damaged. Copy or scan it again."
             ) from error
-
-
-def _alike(one: float, other: float) -> bool:
-    return math.isclose(one, other, rel_tol=0.05)
 
 
 def resampled(region: np.ndarray, box: float, pixels: int) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +13,8 @@ import numpy as np
 
 from histocl.base.errors import HistoclError, counted, listing
 from histocl.base.progress import log
-from histocl.data.paths import files_under, slide_id
+from histocl.data.fingerprint import same_mpp
+from histocl.data.paths import slide_id, walk
 from histocl.slides.annotations import Polygon, Shape, aperio_shapes, asap_shapes, geojson_shapes
 from histocl.slides.discovery import SlideFile
 
@@ -63,7 +63,7 @@ class Regions:
         QuPath counts from that corner, and ASAP from the whole image's, as OpenSlide does.
         """
         x, y, width, height = bounds
-        if self.mpp and not math.isclose(self.mpp, mpp, rel_tol=0.05):
+        if self.mpp and not same_mpp(self.mpp, mpp):
             raise HistoclError(
                 f"{self.name}: the outlines were drawn on an image at {self.mpp:.3g} µm/px, and the"
                 f" slide has {mpp:.3g}. Use the scan that they were drawn on."
@@ -168,7 +168,7 @@ def outline_files(folder: Path) -> OutlineFiles:
             " <slide_id>.geojson or <slide_id>.xml for each slide."
         )
     files = defaultdict(list)
-    for path in files_under(folder, SUFFIXES):
+    for path in walk(folder, SUFFIXES)[0]:
         files[_key(path.stem)].append(path)
     if not files:
         raise HistoclError(
@@ -205,4 +205,4 @@ def regions_of(slide: SlideFile, files: OutlineFiles) -> Regions:
 
 
 def _key(name: str) -> str:
-    return slide_id(name).casefold().removesuffix(".ome")
+    return slide_id(name).casefold()

@@ -2,16 +2,7 @@
 
 import numpy as np
 
-from histocl.base.errors import UsageError
-
 _SEED = 0
-
-
-def check_max_tiles(max_tiles: int | None) -> None:
-    """Refuse what is no number of tiles."""
-    whole = isinstance(max_tiles, int | np.integer) and not isinstance(max_tiles, bool)
-    if max_tiles is not None and not (whole and max_tiles > 0):
-        raise UsageError(f"`max_tiles=` is {max_tiles}. Give a whole number from 1 up.")
 
 
 def spread_order(tissue: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ class SlideBag:
     """Embeds each tile of an open slide at most once."""
 
     def __init__(
-        self, slide: Slide, scale: Scale, encoder: Encoder, regions: Regions | None = None
+        self, slide: Slide, scale: Scale, encoder: Encoder, regions: Regions | None
     ) -> None:
         self._slide, self._scale, self._encoder = slide, scale, encoder
         self._tiling = find_tiles(slide, scale, regions)
@@ -30,7 +30,8 @@ class SlideBag:
         """The ``[N, D]`` bag that `extract` would write with this ``max_tiles``."""
         slide, tiling = self._slide, self._tiling
         new = sample(tiling.kept, most) & ~self._tried
-        self._bands += embed_tiles(slide, tiling, self._scale, self._encoder, new)
+        damaged = int(self._tried.sum()) - sum(len(band.corners) for band in self._bands)
+        self._bands += embed_tiles(slide, tiling, self._scale, self._encoder, new, damaged)
         self._tried |= new
         if not self._bands:
             raise no_tile_read(slide)

@@ -18,7 +18,7 @@ from PIL import Image
 TISSUE_RULE = 3
 """Raised whenever a slide's tiles come to be chosen or read otherwise. Feature files record it.
 
-A file without it has rule 1, which knew only H&E. Rule 2 lost fat, and misread padded levels.
+A file without it has rule 1.
 """
 
 CloseUps = Callable[[np.ndarray, float], list[np.ndarray | None]]

@@ -13,6 +13,7 @@ from pydantic import PlainSerializer, StringConstraints
 from histocl.base.records import Record
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.fingerprint import Fingerprint
+from histocl.data.tables.sheet import titles_in_use
 from histocl.methods.catalogue import needed_to_predict
 from histocl.scoring.record import as_counts
 from histocl.store.files import FORMAT, Digest, sha256
@@ -52,6 +53,10 @@ class Recipe(Record):
     settings: dict[str, Any]
     inputs: Literal["slides", "tiles"]
     features: Fingerprint
+
+    def choices(self) -> dict[str, Any]:
+        """The part that the user chooses."""
+        return self.model_dump(include={"method", "preset", "seed", "settings"})
 
 
 class Change(Record):
@@ -104,6 +109,11 @@ class Manifest:
     def ids_only(self) -> bool:
         """Whether one of its ledgers has no labels and no hashes."""
         return any(update.ids_only for task in self.tasks.values() for update in task.updates)
+
+    @property
+    def titles_in_use(self) -> frozenset[str]:
+        """The columns that its tasks read, which are never features."""
+        return titles_in_use(*(each for task in self.tasks.values() for each in task.columns))
 
     def task(self, name: str) -> Task:
         """A task, whatever the case and spacing of its name. An unknown one is an error."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from histocl.base.errors import HistoclError
 from histocl.data.features.container import Container, Unread, feature_columns
 from histocl.data.features.origins import Origin, opened
-from histocl.data.fingerprint import MOST_TILES, Fingerprint, Scale, with_tool
+from histocl.data.fingerprint import MOST_TILES, Fingerprint, Scale, TissueChoice, with_tool
 from histocl.data.tables.frames import cell_text
 
 _MOST_NUMBERS = 8 * 10**9
@@ -26,15 +26,13 @@ _PIECE_ROWS = 2**14
 class Bag:
     """A slide's ``[N, D]`` float32 features, and what is known of how they were made.
 
-    Only histocl's own files give the ``tissue_rule``, whether the tiles were ``outlined``, and how
-    many were left ``unread``.
+    Only histocl's own files say how the ``tissue`` was chosen, and how many tiles are ``unread``.
     """
 
     features: Tensor
     fingerprint: Fingerprint
     scale: Scale | None = None
-    tissue_rule: int | None = None
-    outlined: bool | None = None
+    tissue: TissueChoice = field(default_factory=TissueChoice)
     unread: int = 0
 
 
@@ -58,12 +56,12 @@ def read_bag(
             values, rows = values[rows(values.shape[0])], None
         values = values if kept == slice(None) else values[:, kept]
         features, scale = _as_features(values, origin.name), _scale(said)
-        ours = "histocl_format" in said
-        rule = int(said.get("tissue_rule", 1)) if ours else None
     features = features[rows(len(features))] if rows else features
-    outlined = "regions" in said if ours else None
-    unread = int(said.get("unread_tiles", 0)) if ours else 0
-    return Bag(features, _fingerprint(features.shape[1], said), scale, rule, outlined, unread)
+    made = _fingerprint(features.shape[1], said)
+    if "histocl_format" not in said:
+        return Bag(features, made, scale)
+    tissue = TissueChoice.of_bag(int(said.get("tissue_rule", 1)), "regions" in said)
+    return Bag(features, made, scale, tissue, int(said.get("unread_tiles", 0)))
 
 
 def stored_shape(origin: Origin, key: str | None = None) -> tuple[int, ...]:

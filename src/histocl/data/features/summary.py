@@ -49,7 +49,7 @@ def summarise(bag: Bag) -> Summary:
     return Summary(
         bag.fingerprint,
         bag.scale,
-        TissueChoice.of_bag(bag.tissue_rule, bag.outlined),
+        bag.tissue,
         digest=digest,
         content=_content(tiles) if fits_float16 else digest,
         median_norm=usual,

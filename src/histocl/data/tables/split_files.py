@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from histocl.base.errors import HistoclError, counted, listing
 from histocl.data.classes import spelling_key
-from histocl.data.problems import SKIP_MISSING, Problem, error, raise_or_warn, warning
+from histocl.data.problems import SKIP_MISSING, Problem, error, raise_errors, warning
 from histocl.data.tables.patients import CASE_NAMES
 from histocl.data.tables.read import Header, TableLike, scan_sheet
 from histocl.data.tables.row_checks import with_near_misses
@@ -52,7 +52,7 @@ def apply_splits(
     unknown = sorted(sides.keys() - set(named.values()))
     strangers = listing(with_near_misses(unknown, [row.id for row in rows]))
     if not any(named.values()):
-        raise_or_warn(problem for problem in found if problem.severity == "error")
+        raise_errors(found)
         raise HistoclError(
             f"{sheet.name}: none of its ids is in the table: {strangers or 'it has none'}. Give the"
             " split file that was made for this table."

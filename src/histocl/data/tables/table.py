@@ -11,7 +11,7 @@ from typing import Any
 from histocl.base.errors import HistoclError, UsageError, listing
 from histocl.data.classes import Classes, spelling_key
 from histocl.data.paths import IMAGE_SUFFIXES, walk
-from histocl.data.problems import SKIP_MISSING, Problem, error, raise_or_warn, warning
+from histocl.data.problems import SKIP_MISSING, Problem, error, raise_errors, raise_or_warn, warning
 from histocl.data.tables import patchcamelyon
 from histocl.data.tables.patient_tables import join_slides
 from histocl.data.tables.patients import (
@@ -137,7 +137,7 @@ def scan_table(
     of_tiles = lists_tiles(sheet, columns)
     rows, problems = sheet_rows(sheet, columns, labelled, with_splits=splits is None)
     if not rows:
-        raise_or_warn(problem for problem in problems if problem.severity == "error")
+        raise_errors(problems)
         raise HistoclError(f"{sheet.name}: the table has a header but no rows.")
     if splits is not None:
         rows, more = apply_splits(rows, splits, of_tiles)

@@ -90,8 +90,8 @@ class ValueTarget(Target):
     ) -> dict[str, np.ndarray]:
         """Each score ``[R]``, with rows counted as ``weights`` ``[R, B]`` say; NaN if undefined."""
 
-    def counts(self, outcomes: np.ndarray, weights: np.ndarray | None = None) -> dict[str, int]:
-        """What a reader needs beside the number of rows to weigh a score."""
+    def counts(self, outcomes: np.ndarray, weights: np.ndarray) -> dict[str, int]:
+        """What a reader needs to weigh a score, with rows counted as ``[B]`` weights say."""
         return {}
 
     def details(self, values: np.ndarray, outcomes: np.ndarray, spread: Spread) -> dict[str, Any]:

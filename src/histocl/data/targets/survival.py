@@ -131,13 +131,13 @@ class Survival(ValueTarget):
             pairs += (weights @ later * weights[:, own]).sum(1)
         return {"c_index": right / np.where(pairs > 0, pairs, np.nan)}
 
-    def counts(self, outcomes: np.ndarray, weights: np.ndarray | None = None) -> dict[str, int]:
-        return {"events": int((outcomes[:, 1] * (1 if weights is None else weights)).sum())}
+    def counts(self, outcomes: np.ndarray, weights: np.ndarray) -> dict[str, int]:
+        return {"events": round(float(outcomes[:, 1] @ weights))}
 
     def details(self, values: np.ndarray, outcomes: np.ndarray, spread: Spread) -> dict[str, Any]:
         groups = risk_groups(values, spread)
         return {
-            **self.counts(outcomes),
+            "events": int(outcomes[:, 1].sum()),
             "median_time": float(np.median(outcomes[:, 0])),
             "longest_time": float(outcomes[:, 0].max()),
             "thresholds": thresholds(spread),

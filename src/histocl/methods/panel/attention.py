@@ -59,8 +59,10 @@ def pool(read: Tensor) -> Tensor:
 
 
 def sample_agreement(read: Tensor, tiles: int) -> Tensor:
-    """The share of a bag's disjoint samples of so many ``tiles`` that give its top logit."""
-    samples = math.ceil(read.shape[1] / tiles)
+    """The share of a bag's disjoint samples of up to so many ``tiles`` that give its top logit."""
+    samples = max(2, math.ceil(read.shape[1] / tiles))
+    if read.shape[1] < samples:
+        return torch.zeros(())
     tops = torch.stack([pool(read[:, first::samples]).argmax() for first in range(samples)])
     return (tops == pool(read).argmax()).float().mean()
 

@@ -1,7 +1,7 @@
 """The folds of patients in which an update is cross-fitted.
 
-Folds of whole sites did worse on validation data, at known and at new hospitals alike: where sites
-go with labels, a model without a quarter of them is far weaker than the one that it stands for.
+They are not of whole sites: where sites go with labels, a model without a quarter of them is far
+weaker than the one that it stands for.
 """
 
 from collections import Counter, defaultdict

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -16,7 +16,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from histocl.base.progress import track
 from histocl.base.runtime import seeded, to_device
 from histocl.data.classes import NO_CLASS
-from histocl.data.examples import Example, balancing_weights, in_batches, random_tiles
+from histocl.data.examples import Example, balancing_weights, in_batches, in_turns, random_tiles
 from histocl.data.features.bags import Tiles
 from histocl.data.features.coords import FindCoords
 from histocl.methods.learner import Tensors, fill, group, nest, take
@@ -278,7 +278,7 @@ class Specialist:
             levels[row] = tile_levels(self._readings(raw).mean(0))
             agreements[row] = sample_agreement(raw, _SAMPLE_TILES)
         least = min(float(agreements[targets == each].mean()) for each in targets.unique())
-        self._agreement += (share if self._agreement else 1) * (least - self._agreement)
+        self._agreement += share * (least - self._agreement)
         self._usual_attention += share * (float(attention.mean()) - self._usual_attention)
         if seek and self._normal == NO_CLASS:
             found = find_normal(levels, targets)
@@ -381,13 +381,9 @@ class Specialist:
         pairs = zip(train, folds.tolist(), strict=True)
         held = [(e, fold) for e, fold in pairs if 0 <= fold < self.settings.members]
         held += [(example, NO_FOLD) for example in val]
-        turns, counts = [], Counter[tuple[int, int]]()
-        for example, fold in held:
-            turns.append(counts[example.label, fold])
-            counts[example.label, fold] += 1
         checks: _Checks = defaultdict(list)
         size = 0
-        for row in sorted(range(len(held)), key=turns.__getitem__)[:_MOST_CHECKS]:
+        for row in in_turns((e.label, fold) for e, fold in held)[:_MOST_CHECKS]:
             example, fold = held[row]
             checks[fold].append((example, bag := self._thinned(example)))
             if (size := size + bag.nbytes) > _HELD_BYTES:

@@ -46,10 +46,9 @@ class ClassStatistics:
     def join(self, places: Sequence[int], classes: int) -> None:
         """As `renumber`, where several classes may share a place and so become one."""
         rows = torch.tensor(places)
-        counts = self.counts.new_zeros(classes).index_add_(0, rows, self.counts)
+        counts = moved(self.counts, places, classes)
         shares = self.counts / counts[rows].clamp(min=1)
-        means = self.means.new_zeros(classes, self.means.shape[1])
-        means.index_add_(0, rows, shares[:, None] * self.means)
+        means = moved(shares[:, None] * self.means, places, classes)
         self.widen((self.means - means[rows]) * self.counts.sqrt()[:, None])
         self.counts, self.means = counts, means
 

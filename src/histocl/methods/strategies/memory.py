@@ -1,7 +1,6 @@
 """The replay memory: which examples stay, and how they are stored and drawn."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -9,7 +8,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from histocl.data.examples import Example, balancing_weights
+from histocl.data.examples import Example, balancing_weights, in_turns
 from histocl.methods.settings import Changes, GradientSettings
 from histocl.methods.strategies.base import Lesson, Strategy
 from histocl.methods.strategies.selectors import herd, representatives
@@ -62,8 +61,8 @@ class Memory:
             rivals = list(zip(torch.rand(len(new)).tolist(), new, strict=True))
         rivals = [*((item.priority, item) for item in stored), *rivals]
         rivals.sort(key=lambda rival: -rival[0])
-        if self.settings.selector != "reservoir":
-            rivals = _class_by_class(rivals)
+        if self.settings.selector != "reservoir":  # so no class empties while another has two
+            rivals = [rivals[row] for row in in_turns(example.label for _, example in rivals)]
         self.items = [
             replace(example, priority=priority)
             if isinstance(example, Kept)
@@ -176,16 +175,6 @@ def logit_drift(logits: Tensor, items: Sequence[Kept]) -> Tensor:
     known = ~stored.isnan()
     squares = (logits - stored).where(known, 0).square()
     return (squares.sum((1, 2)) / known.sum((1, 2))).mean()
-
-
-def _class_by_class(rivals: list[tuple[float, Example]]) -> list[tuple[float, Example]]:
-    """Every class's best, then every class's second: no class empties while another has two."""
-    seen: Counter[int] = Counter()
-    turns = []
-    for _, example in rivals:
-        turns.append(seen[example.label])
-        seen[example.label] += 1
-    return [rivals[i] for i in sorted(range(len(rivals)), key=turns.__getitem__)]
 
 
 def keeping(example: Example, item: Tensor, priority: float) -> Kept:

@@ -14,7 +14,7 @@ from histocl.methods.settings import MemorySettings
 
 
 def herd(features: Tensor, count: int) -> list[int]:
-    """The first ``count`` row numbers of ``[B, F]`` features, in that order."""
+    """``count`` rows of ``[B, F]`` features; each brings their mean nearest to that of all."""
     mean, total = features.mean(0), torch.zeros(features.shape[1])
     chosen: list[int] = []
     for size in range(1, min(count, len(features)) + 1):

@@ -11,7 +11,7 @@ from histocl.data.classes import NO_CLASS, Classes, spelling_key
 from histocl.data.problems import raise_or_warn
 from histocl.data.tables.read import TableLike
 from histocl.data.tables.rows import Row
-from histocl.data.tables.sheet import Columns, column_key, titles_in_use
+from histocl.data.tables.sheet import Columns, column_key
 from histocl.data.tables.table import Table, scan_table
 from histocl.ops.intake.compatibility import FeatureCompatibility, remembered_key
 from histocl.ops.intake.labels import LabelReader, answer_column
@@ -32,7 +32,7 @@ class Bridge:
 
     def __init__(self, model: OpenModel, manifest: Manifest, options: SwitchOptions) -> None:
         self._model, self._manifest = model, manifest
-        in_use = titles_in_use(*(c for task in manifest.tasks.values() for c in task.columns))
+        in_use = manifest.titles_in_use
         key = remembered_key(manifest, manifest.tasks)
         self.old = FeatureFiles(options.old, FeatureCompatibility(manifest), key, in_use)
         self.new = FeatureFiles(options.new, FeatureCompatibility(None), options.new_key, in_use)

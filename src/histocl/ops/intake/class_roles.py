@@ -64,7 +64,8 @@ def unused_roles(task: Task, options: LearnOptions, learner: Learner) -> list[Pr
         "learns grades as plain classes, so its probabilities need not follow their order": (
             task.order and not learner.keeps_order
         ),
-        "makes no use of `normal=`": options.normal is not None and not learner.finds_lesions,
+        "uses `normal=` only to read all of such a slide": options.normal is not None
+        and not learner.finds_lesions,
     }
     return [warning(f"{task.name}: this method {what}.") for what, so in unused.items() if so]
 

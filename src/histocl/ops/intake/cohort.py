@@ -1,4 +1,4 @@
-"""A table joined to its inputs: the step that `learn` and `evaluate` share."""
+"""A table joined to its inputs."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -41,8 +41,7 @@ class Cohort:
         self._key = options.feature_key or remembered_key(manifest, tasks)
         self._side = pixel_side(manifest.recipe.settings) if manifest else side
         self.compatibility = FeatureCompatibility(manifest)
-        learned = manifest.tasks.values() if manifest else ()
-        self.in_use = titles_in_use(*(columns for task in learned for columns in task.columns))
+        self.in_use = manifest.titles_in_use if manifest else frozenset()
         self._join(table, options.features)
 
     def beside(self, table: Table) -> "Cohort":

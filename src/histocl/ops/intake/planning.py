@@ -66,7 +66,13 @@ class Planner:
         for found in tasks.values():
             self.problems += found.problems + leaks(found.rows, found.task)
             self._plan(found, strict)
-        self.problems += self._cohort.compatibility.doubts
+        # A task that has learned files without an encoder's name has had that warning.
+        earlier = (self.past[name].updates if name in self.past else () for name in tasks)
+        said = all(any(u.features and not u.features.encoder for u in own) for own in earlier)
+        known = any(
+            u.features and u.features.encoder for t in self.past.values() for u in t.updates
+        )
+        self.problems += [] if said and known else self._cohort.compatibility.doubts
 
     def _plan(self, found: TaskRows, strict: bool) -> None:
         name, source, before = found.task, self._cohort.source, self.past.get(found.task)
@@ -111,7 +117,7 @@ class Planner:
             *found.target.doubts(plan.train, name, first=not before),
             *update_checks.doubtful_labels(plan, found.rows, not self._cross_fits),
             *update_checks.split_patients(plan, found.rows),
-            *update_checks.site_confounding(labelled, found.target.strata(labelled), name),
+            *update_checks.new_confounding(labelled, task, found.target),
             *update_checks.contributed(plan, source),
         ]
         if self._options.replace:

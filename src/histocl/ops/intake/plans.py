@@ -128,7 +128,7 @@ def rows_at_hand(task: Task, source: Source) -> list[Row]:
     trained = Met(task.entries("train"))
     entries = {e.id: e for e in task.entries("val") if e.digest and e.identity not in trained}
     rows = {row_of(entry, task): entry.digest for entry in entries.values()}
-    return [row for row, digest in rows.items() if source.has(row) and source.digest(row) == digest]
+    return [row for row, digest in rows.items() if source.holds(row, digest)]
 
 
 def examples_of(

@@ -21,8 +21,8 @@ def with_point(task: Task, wish: OperatingPoint, asked: bool) -> tuple[Task, lis
     positive = [c for c in task.labels if spelling_key(c) == spelling_key(wish.positive)]
     if positive and len(task.labels) == 2:
         if not wish.pinned:
-            old, unset = task.operating_point, {"threshold": None, "patients": 0}
-            wish = old if old and old.is_for(wish) else wish.model_copy(update=unset)
+            old = task.operating_point
+            wish = old if old and old.is_for(wish) else wish.unsolved()
         return replace(task, operating_point=wish.model_copy(update={"positive": positive[0]})), []
     message = (
         f"{task.name}: an operating point needs two classes, one of them '{wish.positive}', but the"

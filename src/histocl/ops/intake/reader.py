@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from histocl.base.errors import HistoclError, UsageError, counted, listing, spelled
+from histocl.base.errors import HistoclError, UsageError, check_count, counted, listing, spelled
 from histocl.base.progress import log
 from histocl.data.features import Features
 from histocl.data.features.bags import LongBag, Tiles, in_memory, read_bag
@@ -31,7 +31,7 @@ from histocl.data.problems import error, raise_or_warn, warning
 from histocl.data.tables import patchcamelyon
 from histocl.data.tables.frames import is_frame
 from histocl.data.tables.read import TableLike, read_sheet
-from histocl.data.tables.sheet import Columns, titles_in_use
+from histocl.data.tables.sheet import Columns
 from histocl.data.tables.table import scan_table
 from histocl.methods.settings import pixel_side
 from histocl.ops.intake.compatibility import NO_ENCODER, FeatureCompatibility, remembered_key
@@ -39,7 +39,6 @@ from histocl.ops.intake.shifts import ignores_magnitude, magnitude_ratio
 from histocl.ops.opened import OpenModel
 from histocl.ops.options import EmbedOptions
 from histocl.slides.discovery import SlideFile
-from histocl.slides.sampling import check_max_tiles
 from histocl.slides.selection import Input, select, select_held
 from histocl.slides.tiles import CHECKED_TILES, read_pixels, read_tile, tile_exists
 from histocl.store.manifest import Manifest
@@ -86,7 +85,7 @@ class InputReader:
         self, opened: OpenModel, model: Manifest, tasks: Sequence[str], options: EmbedOptions
     ) -> None:
         check_mpp(options.mpp, "`mpp=`")
-        check_max_tiles(options.max_tiles)
+        check_count(options.max_tiles, "max_tiles")
         self._opened, self._model, self._options = opened, model, options
         self._tasks = tasks or list(model.tasks)
         self._key = options.feature_key or remembered_key(model, self._tasks)
@@ -115,6 +114,12 @@ class InputReader:
                 planned = ReadInput(torch.zeros(0), None, self._scale, self._raw_tissue)
                 self._refuse_misfit(raw[0].id, planned)
                 _ = self._outlines
+                if older := [t for t in self._tasks if not self._model.tasks[t].tissue.rules]:
+                    log.warning(
+                        "The features of %s do not say how their tissue was found, so raw slides"
+                        " may be tiled otherwise. To be sure, teach it afresh from new features.",
+                        listing(older),
+                    )
             if assumed := [
                 t for t in self._tasks if self._model.assumes_encoder(self._model.tasks[t])
             ]:
@@ -160,10 +165,10 @@ class InputReader:
     def _select(self, given: Features | Iterable[PathLike]) -> list[Input]:
         slide_list, slide_mpp = self._options.slide_list, self._options.slide_mpp
         if is_frame(given) or isinstance(given, Mapping):
-            return self._held(given, slide_list, slide_mpp)
+            return self._held(given)
         given = as_paths(given)
         if len(given) == 1 and given[0].is_file() and holds_all_slides(given[0]):
-            return self._held(given[0], slide_list, slide_mpp)
+            return self._held(given[0])
         if not self._of_tiles:
             return select(given, slide_list, slide_mpp, with_features=True)
         if slide_list is not None or slide_mpp:
@@ -236,15 +241,11 @@ class InputReader:
             target = FeatureFile(path, scan, scale, made, int8=self._opened.runtime.int8)
             return target.write(slide, tiling, self._encoder)
 
-    def _held(
-        self, given: Features, slide_list: TableLike | None, mpp: float | None
-    ) -> list[Input]:
+    def _held(self, given: Features) -> list[Input]:
         if self._side:
             raise UsageError("The model learns from the tiles' pixels. Give it image files.")
-        in_use = titles_in_use(
-            *(each for task in self._model.tasks.values() for each in task.columns)
-        )
-        return select_held(given, slide_list, mpp, self._key, in_use)
+        options, in_use = self._options, self._model.titles_in_use
+        return select_held(given, options.slide_list, options.slide_mpp, self._key, in_use)
 
     def _read_features(self, origins: Sequence[Origin]) -> ReadInput:
         """The first has the features. The coordinates may be in any."""
@@ -259,7 +260,7 @@ class InputReader:
             tiles,
             read_coords(list(origins), len(tiles), self._key),
             bag.scale,
-            TissueChoice.of_bag(bag.tissue_rule, bag.outlined),
+            bag.tissue,
             None if ignores_magnitude(self._model) else float(bag.features.norm(dim=1).median()),
             bag.unread,
             made=(path.name, bag.fingerprint),

@@ -98,6 +98,10 @@ class Source(ABC):
         """A short hash of the row's input, which its copies share."""
         return self.identity(row)[0]
 
+    def holds(self, row: Row, digest: str) -> bool:
+        """Whether the row's input is there, and is the one that had this `digest`."""
+        return self.has(row) and self.digest(row) == digest
+
     def content(self, row: Row) -> str:
         """A hash that a copy in another order of tiles, or in float16, shares too; or empty."""
         return ""

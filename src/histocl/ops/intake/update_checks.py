@@ -7,6 +7,7 @@ from histocl.base.errors import counted, listing
 from histocl.data.classes import CLASS, spelling_key
 from histocl.data.problems import ALLOW_LOSS, SKIP_LEARNED, Problem, error, warning
 from histocl.data.tables.rows import Row
+from histocl.data.targets.base import Target
 from histocl.ops.intake.plans import Plan, known_rows
 from histocl.ops.intake.sources import Source
 from histocl.store.manifest import MOST_CLASSES, MOST_UPDATES
@@ -147,15 +148,18 @@ def split_patients(plan: Plan, rows: Sequence[Row]) -> list[Problem]:
     if all(row.case == row.id for row in rows):
         message = f"{task.name} is taught by patient, but the table names no patients."
         return [error(message, "Add a column case_id, or name one with `Columns(case=)`.", [])]
-    learned = [
-        Row(e.id, e.case, task.label_of(e), outcome=e.outcome) for e in task.entries("train")
-    ]
+    learned = _learned(task)
     back = sorted({row.case for row in learned} & {row.case for row in plan.train})
     message = (
         f"{task.name} has learned {counted(len(back), 'patient')} of these before, whose new slides"
         f" now count as a second case: {listing(back)}. `replace=True` would join them."
     )
     return disagreeing([*learned, *rows], task.name) or ([warning(message, back)] if back else [])
+
+
+def _learned(task: Task) -> list[Row]:
+    entries = task.entries("train")
+    return [Row(e.id, e.case, task.label_of(e), site=e.site, outcome=e.outcome) for e in entries]
 
 
 def disagreeing(rows: Iterable[Row], task: str) -> list[Problem]:
@@ -216,6 +220,14 @@ def contributed(plan: Plan, source: Source) -> list[Problem]:
         return []
     message = f"{plan.task.name}: the model has these very {source.noun}s already, through a merge."
     return [error(message, "Teach only new ones.", [])]
+
+
+def new_confounding(rows: Sequence[Row], task: Task, target: Target) -> list[Problem]:
+    """`site_confounding`, unless the task's earlier rows had it too, so that it has been said."""
+    if not (found := site_confounding(rows, target.strata(rows), task.name)):
+        return []
+    old = [row for row in _learned(task) if row.site and row.label]
+    return [] if old and site_confounding(old, target.strata(old), task.name) else found
 
 
 def site_confounding(rows: Sequence[Row], strata: Sequence[str], task: str) -> list[Problem]:
