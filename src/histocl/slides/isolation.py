@@ -132,8 +132,8 @@ def _serve() -> None:
     )
 
     logging.disable()  # tifffile's remarks on odd files
-    decoder, answers = Decoder(), os.fdopen(os.dup(1), "wb")
     shared = _mapped([int(word) for word in sys.argv[1:]])
+    decoder, answers = Decoder(shared), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the answers
     with suppress(EOFError, BrokenPipeError), answers:
         while True:

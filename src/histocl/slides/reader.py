@@ -117,9 +117,9 @@ class Slide:
         step = max(1, _PIXELS_A_CALL // math.prod(size))
         for start in range(0, len(corners), step):
             with self._one_call:
-                for region in self._call("regions", corners[start : start + step], level, size):
-                    tile = None if region is None else resampled(region, box, pixels)
-                    found.append(None if tile is None else self._coloured(tile))
+                regions, whole = self._call("regions", corners[start : start + step], level, size)
+                tiles = zip(resampled(regions, box, pixels), whole, strict=True)
+                found += [self._coloured(tile) if is_whole else None for tile, is_whole in tiles]
         return found
 
     def _open(self) -> Layout:
@@ -164,18 +164,18 @@ class Slide:
             ) from error
 
 
-def resampled(region: np.ndarray, box: float, pixels: int) -> np.ndarray:
-    """The first ``box`` pixels each way of ``[S, S, 3]`` uint8, as a new ``[pixels, pixels, 3]``.
+def resampled(regions: np.ndarray, box: float, pixels: int) -> np.ndarray:
+    """The first ``box`` pixels each way of ``[B, S, S, 3]`` uint8, as new squares of ``pixels``.
 
     This is Pillow's bicubic filter, which torch runs about nine times faster.
     """
     if math.isclose(box, pixels):
-        return region[:pixels, :pixels].copy()
-    image = torch.from_numpy(np.require(region, requirements="W"))[None].permute(0, 3, 1, 2)
+        return regions[:, :pixels, :pixels].copy()
+    image = torch.from_numpy(np.require(regions, requirements="W")).permute(0, 3, 1, 2)
     # A factor, unlike a size, can stand for a box that ends within a pixel.
     factor = pixels / box * (1 + 1e-12)
     scaled = F.interpolate(image, scale_factor=factor, mode="bicubic", antialias=True)
-    return scaled[0, :, :pixels, :pixels].permute(1, 2, 0).numpy()
+    return scaled[:, :, :pixels, :pixels].permute(0, 2, 3, 1).numpy()
 
 
 def to_srgb(profile: bytes) -> Callable[[np.ndarray], np.ndarray]:

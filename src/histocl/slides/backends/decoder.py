@@ -36,9 +36,15 @@ _NOT_DAMAGE = re.compile("unsupported|not supported|can't handle|can't find main
 
 
 class Decoder:
-    """Holds one open image. Corners are in level-0 pixels, and sizes in those of the level."""
+    """Holds one open image. Corners are in level-0 pixels, and sizes in those of the level.
+
+    Regions are written straight into the ``shared`` memory, while they are still in the cache.
+    """
 
     _image: Backend
+
+    def __init__(self, shared: memoryview) -> None:
+        self._shared = shared
 
     def open(self, path: Path) -> Layout:
         """Open the file. A plain image is decoded now, so that a damaged one fails only once."""
@@ -47,15 +53,22 @@ class Decoder:
             self._image.read((0, 0), 0, (1, 1))
         return self._image.layout
 
-    def regions(self, corners: Sequence[Pair], level: int, size: Pair) -> list[np.ndarray | None]:
-        """``[height, width, 3]`` uint8 laid on white for each corner, or None if it is damaged."""
-        found: list[np.ndarray | None] = []
-        for corner in corners:
+    def regions(
+        self, corners: Sequence[Pair], level: int, size: Pair
+    ) -> tuple[np.ndarray, list[bool]]:
+        """``[B, height, width, 3]`` uint8 laid on white, and whether each is whole."""
+        shape, whole = (len(corners), size[1], size[0], 3), []
+        found = np.ndarray(
+            shape, "u1", self._shared if math.prod(shape) < len(self._shared) else None
+        )
+        for place, corner in zip(found, corners, strict=True):
             try:
-                found.append(self._image.read(corner, level, size).colours)
+                place[:] = self._image.read(corner, level, size).colours
+                whole.append(True)
             except Exception:  # noqa: BLE001 (damaged bytes can raise almost anything)
-                found.append(None)
-        return found
+                place[:] = 0
+                whole.append(False)
+        return found, whole
 
     def reduced(self, corner: Pair, level: int, box: tuple[float, float], size: Pair) -> np.ndarray:
         """``box`` pixels, resampled to ``size``: ``[height, width, 4]`` uint8.
