@@ -4,14 +4,14 @@ A rerun resumes. The data folder holds features/ and hospitals.csv (slide_id, ca
 site, away_0..2), whose splits each hold a third of the hospitals out as test rows.
 """
 
-import sys
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
-from runs import arguments, cost, load_bags, once
-from tcga6 import BRIEF, MODES, ORDER, Fold, show
+from runs import arguments, load_bags, once
+from tcga6 import MODES, ORDER, Fold, show
 from timing import side_by_side
 
 import histocl
@@ -36,18 +36,28 @@ def two_groups(fold: Fold, number: int, scratch: Path) -> dict[str, list[float]]
 
 
 def many_contributions(fold: Fold, scratch: Path) -> dict[str, dict[str, float]]:
-    """The cost of merging 3, 10 and 30 parts of the lung patients, and of 10,000 tiles then."""
-    lung, exports, found = fold.rows[fold.rows.task == "lung"].drop(columns="split"), [], {}
-    for part, rows in lung.groupby(lung.case_id.factorize()[0] % 30):
-        model = histocl.Model()
-        model.learn(rows, features=fold.bags, settings=BRIEF, report=False)
-        model.export(scratch / f"part-{part}", mergeable=True)
-        exports.append(scratch / f"part-{part}")
-    merge, bag = [sys.executable, "-m", "histocl", "merge"], torch.cat([*fold.bags.values()])
-    for count in map(str, (3, 10, 30)):
-        found[count] = cost([*merge, scratch / count, *exports[: int(count)]])
-    asks = {n: partial(histocl.Model(scratch / n).predict, {"a": bag[:10_000]}) for n in found}
-    return {n: found[n] | {"predict": seconds} for n, seconds in side_by_side(asks).items()}
+    """Lung in 30 parts of its patients, of which 3 or all are merged; and all, with no bound.
+
+    Gives each merged model's balanced accuracy at the test hospitals, and its seconds for a bag of
+    10,000 tiles.
+    """
+    lung, exports = fold.rows[fold.rows.task == "lung"], []
+    train = lung[lung.split != "test"].drop(columns="split").sort_values("label")
+    for part, rows in train.groupby(train.case_id.factorize()[0] % 30):
+        (model := histocl.Model()).learn(rows, features=fold.bags, report=False)
+        exports.append(model.export(scratch / f"part-{part}", mergeable=True).parent)
+    models = {str(n): histocl.merge(scratch / str(n), exports[:n]) for n in (3, 30)}
+    with patch("histocl.methods.panel.class_task._MOST_ALIKE", 30):
+        models["30, unbounded"] = histocl.merge(scratch / "all", exports)
+    bag = {"long": torch.cat([*fold.bags.values()])[:10_000].clone()}
+    seconds = side_by_side({name: partial(model.predict, bag) for name, model in models.items()})
+    return {
+        name: {
+            "seconds": seconds[name],
+            "score": model.evaluate(lung, features=fold.bags)["task_il"]["balanced_accuracy"],
+        }
+        for name, model in models.items()
+    }
 
 
 def main() -> None:
@@ -70,10 +80,7 @@ def main() -> None:
     if "contributions" in args.parts:
         costs = once(args.out / "contributions.json", partial(many_contributions, folds[0]))
         for count, each in costs.items():
-            print(
-                f"{count} merged: {each['cpu']:.1f} CPU seconds, {each['gigabytes']:.2f} GB; a"
-                f" prediction takes {each['predict']:.3f} s"
-            )
+            print(f"{count} merged: {each['score']:.1%}, {each['seconds']:.3f} s a prediction")
 
 
 if __name__ == "__main__":

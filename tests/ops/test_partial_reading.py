@@ -118,6 +118,15 @@ def test_damage_counts_over_all_the_steps_in_which_a_slide_is_read(lab, tmp_path
     assert [result.status for (result,) in runs] == ["ok", "error"]
 
 
+def test_a_finding_is_neither_settled_nor_accepted_from_a_part(lab):
+    (whole,) = lab.model.predict_records(lab.slide("purple"), task="finding", early_stop=True)
+    (part,) = lab.model.predict_records(lab.slide("purple"), task="finding", max_tiles=320)
+    assert (whole.unread_tiles, part.label, part.unread_tiles) == (0, "spot", 356)
+    predictor = lab.model._open.predictor(lab.model._open.folder.require())
+    allowed = [predictor.may_rest_on_a_part(Answer(None, choice)) for choice in range(4)]
+    assert allowed == [True, True, False, False]  # the classes of broad, and of finding
+
+
 def test_a_task_that_hangs_on_few_tiles_reads_them_all(lab):
     found = lab.model.predict(lab.slide("lesion"), task="both")
     assert found.label[0] == "spot" and "unread_tiles" not in found
@@ -156,8 +165,8 @@ def test_usual_words_for_no_finding(label):
 class BySign:
     """Answers 1 for a positive mean, and accepts a mean beyond 1."""
 
-    def needs_every_tile(self, _):
-        return False
+    def may_rest_on_a_part(self, _):
+        return True
 
     def answer(self, tiles, *_):
         return [Answer(tiles, int(tiles.mean() > 0), accepted=bool(tiles.mean().abs() > 1))]

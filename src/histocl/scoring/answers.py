@@ -160,6 +160,13 @@ class Predictor:
         label = "" if answer.choice == NO_CLASS else self.classes.pairs[answer.choice][1]
         return self.calls_normal(answer) or may_say_normal(label)
 
+    def may_rest_on_a_part(self, answer: Answer) -> bool:
+        """Not in a task with a normal class, whose strongest tiles a sample does not estimate."""
+        if answer.choice == NO_CLASS or self.needs_every_tile(answer):
+            return False
+        members = self.classes.members(self.classes.task_of[answer.choice])
+        return not any(self.calls_normal(replace(answer, choice=each)) for each in members)
+
     def ask(self, examples: Mapping[str, Example], title: str) -> ByMode:
         """The answers for labelled examples, which are given by their ids."""
         untold, told, task_of = list[Answer](), list[Answer](), self.classes.task_of

@@ -34,7 +34,7 @@ class PartAnswers:
 
     def are_settled(self) -> bool:
         """Whether every half is answered as the part is, and no answer needs all of the slide."""
-        if any(map(self._model.needs_every_tile, self._answers)):
+        if not all(map(self._model.may_rest_on_a_part, self._answers)):
             return False
         if any(answer.value is not None for answer in self._answers):  # each tile moves a number
             return False
@@ -55,7 +55,7 @@ class PartAnswers:
         return [
             answer
             if enough
-            and not self._model.needs_every_tile(answer)
+            and self._model.may_rest_on_a_part(answer)
             and all(any(_agree(answer, each) for each in own) for own in halves)
             else replace(answer, accepted=False)
             for answer in self._answers
