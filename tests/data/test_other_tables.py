@@ -162,7 +162,7 @@ def test_the_commands_take_both_kinds(cohort, run, tmp_path):
     ]
     given = patients, "--slide-table", slides, "--splits", cohort.write(flags, "splits.csv")
     assert run("check", *given).code == 0
-    assert "16 trained and 6 validated" in run("learn", tmp_path / "m", *given).out
+    assert "from 16 slides, and validated on 6" in run("learn", tmp_path / "m", *given).out
     assert (
         run("evaluate", tmp_path / "m", *given).out
         == run("evaluate", tmp_path / "m", cohort.table).out

@@ -164,7 +164,11 @@ def test_the_command_reports_before_and_after_and_holds_a_harmful_correction_bac
     refused = run("learn", model, cohort.write(rows), "--skip-learned")
     assert refused.err.index("--correct") < refused.err.index("--replace")
     done = run("learn", model, cohort.write(rows), "--correct")
-    assert (done.code, "It corrected 1 label" in done.out, "before" in done.out) == (0, True, True)
+    assert (done.code, "It corrected 1 label" in done.out, "got worse" in done.out.lower()) == (
+        0,
+        True,
+        True,
+    )
     assert "It corrected 1 label" in (model / "reports/2.html").read_text(encoding="utf-8")
     for row in (row for row in rows if row["split"] != "test"):
         row["label"] = ADENO if row["slide_id"].startswith("lung-1") else SQUAMOUS

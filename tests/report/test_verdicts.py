@@ -43,7 +43,7 @@ def test_few_patients_or_events_support_no_verdict():
     assert levels == ["good", "unknown", "unknown"]
 
 
-def test_one_right_patient_of_a_class_or_a_few_of_the_classes_support_no_verdict():
+def test_one_right_patient_of_a_class_or_a_few_of_the_classes_support_no_strong_verdict():
     model, test = teach(data("kidney")), data("kidney", "b", 11, ["papillary"])
     test += data("kidney", "b", 1, ["clear cell"])
     found = model.evaluate(test.frame, features=test.bags)
@@ -53,7 +53,7 @@ def test_one_right_patient_of_a_class_or_a_few_of_the_classes_support_no_verdict
     poor = scored("balanced_accuracy", 0.45, [0.4, 0.49], coverage={"tested": 2, "known": 10})
     lucky = scored("balanced_accuracy", 1, [1, 1], coverage={"tested": 2, "floor": 0.5})
     assert [verdict("t", each, "{}").level for each in (poor, lucky)] == ["unknown"] * 2
-    assert own.level == "unknown"
+    assert own.level == "weak" and "it may be 58." in own.evidence
 
 
 def text_of(page):

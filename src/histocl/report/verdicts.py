@@ -12,6 +12,7 @@ Level = Literal["good", "weak", "bad", "unknown"]
 
 CHANCE = {"kappa": 0.0, "r2": 0.0, "c_index": 0.5}
 _MODEST, _HIGH = 0.4, 0.8  # shares of the way from chance to a perfect score
+_SLACK = 0.15  # by which resampling may overstate an interval's lower end, unremarked
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,9 @@ def verdict(task: str, scores: Scores, source: str, not_told: Scores | None = No
         if level != "bad" and coverage.get("floor", 1) <= chance:
             level, claim = "unknown", "cannot be judged yet"
             evidence += " But a class has too few patients to rely on that."
+        elif level == "good" and coverage.get("floor", 1) < scores["intervals"][name][0] - _SLACK:
+            level, claim = "weak", "is better than guessing, but on few patients"
+            evidence += f" With so few of a class, it may be {amount(coverage['floor'], name)}."
         if coverage["tested"] < coverage.get(
             "known", 0
         ):  # so it chose among more than a guess does
