@@ -141,7 +141,7 @@ def test_a_harmful_update_is_stored_but_not_made_current(cohort, tmp_path, run):
     drop = -entries(model, 2)["lung", "old"]["class_il"]["balanced_accuracy"]["change"]["value"]
     again = "learn", model, cohort.table, "--task", "kidney", "--max-drop"
     done = run(*again, drop - 0.01)
-    assert (done.code, "Version 3: kidney" in done.out) == (1, True)
+    assert (done.code, "Version 3 learned kidney" in done.out) == (1, True)
     assert "held back" in run("info", model).out
     histocl.rollback(model, 2)
     assert list(histocl.info(model)["tasks"]) == ["lung", "kidney"]
