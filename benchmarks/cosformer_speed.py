@@ -33,6 +33,11 @@ def our_logits(learner: GradientLearner, bag: Tensor) -> Tensor:
         return learner.network([bag]).logits(labels)[0][0]
 
 
+def our_answer(learner: GradientLearner, bag: Tensor) -> int:
+    """The class, with the task not told."""
+    return learner.read([bag])(None)[0].choice
+
+
 def plain_logits(plain: PlainCosformer, bag: Tensor) -> Tensor:
     """The same."""
     return plain.decode(plain.phrase(LABEL)[:-1], plain.encode(bag))
@@ -97,7 +102,8 @@ def main() -> None:
             print(f"A training step in {precision}:")
             profile(partial(steps[precision], bag))
         return
-    predictions = {name: model.predict for name, model in {"plain": plain, **learners}.items()}
+    predictions = {"plain": plain.predict}
+    predictions |= {name: partial(our_answer, learner) for name, learner in learners.items()}
     for title, rivals in ("prediction", predictions), ("training step", steps):
         seconds = side_by_side({name: partial(work, bag) for name, work in rivals.items()}, 9)
         for name, work in rivals.items():
