@@ -238,8 +238,8 @@ def _with_picked(labels: Sequence[_Label], cases: CaseLog) -> list[_Label]:
     ]
     if picked := sum(own.row.picked for own in found):
         log.info(
-            "%d of the %s are learned but left out of the track record, so that it stays a fair"
-            " sample of all cases.",
+            "The track record leaves out %d of the %s, so that it stays a fair sample of all"
+            " cases. All are learned.",
             picked,
             counted(len(labels), "new review"),
         )
