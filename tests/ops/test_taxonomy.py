@@ -123,10 +123,18 @@ def test_the_commands_report_before_and_after(cohort, tmp_path, run):
     histocl.learn(model, cohort.table, tasks="kidney", settings=TINY)
     check = "--check-on", cohort.table
     done = run("rename", model, "kidney/chromophobe", "papillary", "--join", *check)
-    assert (done.code, "now part of papillary" in done.out, "got worse" in done.out.lower()) == (0, True, True)
+    assert (done.code, "now part of papillary" in done.out, "got worse" in done.out.lower()) == (
+        0,
+        True,
+        True,
+    )
     histocl.rollback(model, 1)
     done = run("drop", model, "kidney/chromophobe", *check)
-    assert (done.code, "no longer answered" in done.out, "got worse" in done.out.lower()) == (0, True, True)
+    assert (done.code, "no longer answered" in done.out, "got worse" in done.out.lower()) == (
+        0,
+        True,
+        True,
+    )
     histocl.threshold(model, "kidney", positive="papillary", probability=0.3)
     assert "has a threshold" in run("drop", model, "kidney/papillary").err
 

@@ -11,7 +11,7 @@ import histocl
 from histocl.data.problems import by_harm, error, warning
 from histocl.data.targets.survival import time_unit
 from histocl.report import changes
-from histocl.report.verdicts import of_evaluation, verdict
+from histocl.report.verdicts import of_evaluation, of_report, verdict
 
 
 def scored(name, value, ends, **more):
@@ -127,3 +127,9 @@ def test_a_weekly_update_prints_a_few_lines_and_no_warning(tmp_path, run):
     assert re.search(r"lung is \w+ better than guessing\. In its track record of 22", said.out)
     text = text_of(model / "reports/4.html")
     assert all(f"{task} is " in text for task in ("lung", "kidney", "cervix"))
+
+
+def test_a_switched_task_points_to_the_comparison_with_the_old_model():
+    report = {"task": "a", "scores": [], "standing": {"a": {"patients": 0}}}
+    assert of_report(report)[0].claim == "cannot be judged yet"
+    assert "comparison with the old model" in of_report(report | {"bridge": {"a": {}}})[0].evidence

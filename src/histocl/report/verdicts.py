@@ -149,6 +149,10 @@ def of_report(report: Scores) -> list[Verdict]:
     """One for each task, the changed one first: by its test rows, or else by its track record."""
     records = report.get("standing", {})
     found = {task: of_record(task, record) for task, record in records.items()}
+    for task in report.get("bridge") or ():
+        if not records.get(task, {}).get("patients"):
+            why = "Until it has, go by the comparison with the old model."
+            found[task] = Verdict(task, "unknown", "has no track record yet", why)
     for entry in sorted(report["scores"], key=lambda entry: entry["patients"]):
         if entry["kind"] != "new classes" and entry["task"] in found:
             told, not_told = (_after(entry, mode) for mode in ("task_il", "class_il"))

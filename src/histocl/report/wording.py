@@ -98,14 +98,14 @@ def fall(score: str, before: float, after: float, mode: str | None = None) -> st
     return f"{TITLES[score]} {verb} from {amount(before, score)} to {amount(after, score)}{how}"
 
 
-def held_back(report: Mapping[str, Any]) -> str:
+def held_back(report: Mapping[str, Any], with_ids: bool = True) -> str:
     """Sentences on the labels that contradict the model, and on each harmed task's first loss."""
     sentences = []
     if clauses := report.get("contradictions"):
         sentences.append(
             f"The labels of {report['task']} contradict what it has learned: {'; '.join(clauses)}."
         )
-        if worst := [row["id"] for row in report["disagreeing"]]:
+        if with_ids and (worst := [row["id"] for row in report["disagreeing"]]):
             sentences.append(f"Check them, beginning with {', '.join(worst[:5])}.")
     first = {loss["task"]: loss for loss in reversed(report["losses"])}
     for task in (task for task in report["harmed"] if task in first):
