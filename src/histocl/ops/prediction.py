@@ -62,12 +62,12 @@ def predict(
 
         outcomes = answer_elsewhere(pool, model, manifest, options, tiles, cases, compatibility)
     for (name, own), outcome in zip(track(cases, "Predicting"), outcomes, strict=True):
-        found = [replace(each, version=manifest.version) for each in outcome.predictions]
-        for place, task in (
-            (n, each.task) for n, each in enumerate(found) if each.task in unjoined
-        ):
-            refusal = Prediction(slide_id=name, status="error", error=spelled(unjoined[str(task)]))
-            found[place] = replace(refusal, task=task, version=manifest.version)
+        found = []
+        for answer in outcome.predictions:
+            if answer.task and answer.task in unjoined:
+                why = spelled(unjoined[answer.task])
+                answer = Prediction(slide_id=name, task=answer.task, status="error", error=why)
+            found.append(replace(answer, version=manifest.version))
         for each, extent in zip(own, outcome.extents, strict=False):
             _log_reading(each.id, extent)
         for message in (each.error for each in found if each.error and each.error not in said):

@@ -80,9 +80,8 @@ def verdict(task: str, scores: Scores, source: str, not_told: Scores | None = No
         elif level == "good" and coverage.get("floor", 1) < scores["intervals"][name][0] - _SLACK:
             level, claim = "weak", "is better than guessing, but on few patients"
             evidence += f" With so few of a class, it may be {amount(coverage['floor'], name)}."
-        if coverage["tested"] < coverage.get(
-            "known", 0
-        ):  # so it chose among more than a guess does
+        # With classes that were not tested, it chose among more than a guess does.
+        if coverage["tested"] < coverage.get("known", 0):
             level, claim = ("unknown", "cannot be judged yet") if level == "bad" else (level, claim)
             evidence += f" They have only {coverage['tested']} of its {coverage['known']} classes."
     found = Verdict(task, level, claim, evidence, name)

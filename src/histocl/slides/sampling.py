@@ -25,6 +25,8 @@ def spread_order(tissue: np.ndarray) -> np.ndarray:
 
 def sample(tissue: np.ndarray, most: int | None) -> np.ndarray:
     """``[N]`` booleans that mark the first ``most`` tiles of `spread_order`, or all."""
+    if most is None:
+        return np.ones(tissue.sum(), bool)
     chosen = np.zeros(tissue.sum(), bool)
     chosen[spread_order(tissue)[:most]] = True
     return chosen
